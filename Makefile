@@ -9,7 +9,7 @@ export PATH := $(GPUDRA_TEST_TOOLS)/bin:$(PATH)
 # Cargo builds as the caller, and only the test binary runs as root, beside a cluster of its own.
 CLUSTER_TEST = cargo test --workspace --locked --config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/with-cluster"]'
 
-ALL_GATES = DRADeviceTaints=true,DRAPartitionableDevices=true,DRAConsumableCapacity=true,ResourceHealthStatus=true
+ALL_GATES = DRADeviceTaints=true,DRAPartitionableDevices=true,DRAConsumableCapacity=true,ResourceHealthStatus=true,DRAExtendedResource=true
 # Counters without consumable capacity, under which shares are laid out differently.
 COUNTER_GATES = DRADeviceTaints=true,DRAPartitionableDevices=true
 
@@ -30,6 +30,7 @@ lint: ready-for-test
 	cargo clippy --workspace --locked --all-targets -- -D warnings
 	shellcheck --external-sources scripts/* .ci/run
 	helm lint --strict --kube-version 1.34.3 deploy/helm/gpudra
+	promtool test rules tests/alerts.yaml
 
 test-unit: ready-for-test
 	cargo test --workspace --locked -- $(ONLY)

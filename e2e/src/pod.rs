@@ -1,9 +1,9 @@
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs};
 
 use gpudra_tests::{
-    Output, eventually, items,
+    Output, assert_contains, binary, eventually, items,
     kubectl::{self, kubectl},
-    run, text, tool, wait_until,
+    repository, run, text, tool, wait_until,
 };
 use serde_json::{Value, json};
 
@@ -43,6 +43,25 @@ impl Pod {
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
         kubectl::apply(&json!({"apiVersion": "v1", "kind": "List", "items": [source, pod]}).to_string()).ok();
         Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// The pods of a manifest in `examples/`, with `edits` made to its text.
+    pub fn of_example(name: &str, edits: &[(&str, &str)]) -> Vec<Self> {
+        let manifest = fs::read_to_string(repository().join(format!("examples/{name}.yaml"))).unwrap();
+        let applied = kubectl::apply(&edits.iter().fold(manifest, |text, (from, to)| text.replace(from, to))).json();
+        let pods = items(&applied["items"])
+            .chain([&applied])
+            .filter(|object| object["kind"] == "Pod")
+            .map(|pod| &pod["metadata"]);
+        pods.map(|pod| Self { namespace: text(&pod["namespace"]).into(), name: text(&pod["name"]).into() }).collect()
+    }
+
+    /// Waits for `gpudra why` to name `cause`, and checks that it says all of `parts`.
+    #[track_caller]
+    pub fn is_explained(self, cause: &str, parts: &[&str]) -> Self {
+        let why = || run(binary("gpudra").args(["why", "-n", &self.namespace, &self.name]), "").ok();
+        assert_contains(&wait_until(cause, why, |text| text.starts_with(&format!("{cause}: "))), parts);
+        self
     }
 
     pub fn get(&self) -> Value {

@@ -20,3 +20,8 @@ pub mod health {
         tonic::include_proto!("v1");
     }
 }
+
+/// Which pod has which devices. The kubelet gave it the same package name as the health service.
+pub mod pod_resources {
+    pub use crate::health::v1::{ListPodResourcesRequest, pod_resources_lister_client};
+}

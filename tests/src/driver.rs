@@ -29,6 +29,8 @@ pub struct Driver {
     pub machine: Rc<Machine>,
     /// Added to the command line at the next start.
     pub arguments: Vec<String>,
+    /// The driver name by which the test, as scheduler and kubelet, knows it now.
+    name: &'static str,
     dir: Rc<TempDir>,
     log: PathBuf,
     process: Option<Child>,
@@ -56,6 +58,7 @@ impl Driver {
             node,
             machine: Rc::new(machine),
             arguments: Vec::new(),
+            name: "gpudra.dev",
             dir,
             log,
             process: None,
@@ -134,6 +137,7 @@ impl Driver {
             node: node.clone(),
             machine: machine.clone(),
             arguments,
+            name: "gpudra.dev",
             dir: dir.clone(),
             log,
             process: None,
@@ -157,13 +161,24 @@ impl Driver {
         command
     }
 
+    pub fn command_output(&self, subcommand: &str) -> Output {
+        run(&mut self.command(subcommand), "")
+    }
+
     /// Starts the process and registers it as the kubelet would.
     pub fn start(&mut self) {
         // A killed process's socket is not another's, though it may answer for a moment more.
         let is_second = self.arguments.iter().any(|argument| argument == "--instance");
         let others = if is_second { self.registration_sockets() } else { Vec::new() };
         self.spawn();
+        self.name = "gpudra.dev";
         self.register(&others);
+    }
+
+    /// Registers it under another driver name too, and goes on by that one.
+    pub fn know_as(&mut self, name: &'static str) {
+        self.name = name;
+        self.register(&[]);
     }
 
     pub fn spawn(&mut self) {
@@ -174,7 +189,7 @@ impl Driver {
     pub fn register(&mut self, skip: &[PathBuf]) {
         self.endpoint = eventually("the registration socket", || {
             let mut sockets = self.registration_sockets().into_iter().filter(|socket| !skip.contains(socket));
-            sockets.find_map(|socket| block_on(register(&socket)).ok()).ok_or_else(|| self.log())
+            sockets.find_map(|socket| block_on(register(&socket, self.name)).ok()).ok_or_else(|| self.log())
         });
     }
 
@@ -217,13 +232,21 @@ impl Driver {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
 
-    pub fn http(&self, path: &str) -> (u16, String) {
+    pub fn http_address(&self) -> String {
         eventually("the HTTP server", || {
             let log = self.log();
-            let address =
-                log.split_once("/metrics on ").and_then(|(_, rest)| rest.split_once('\n')).ok_or(log.clone())?.0;
-            http_get(address, path).map_err(|error| error.to_string())
+            Ok::<_, String>(
+                log.split_once("/metrics on ").and_then(|(_, rest)| rest.split_once('\n')).ok_or(log.clone())?.0.into(),
+            )
         })
+    }
+
+    pub fn http(&self, path: &str) -> (u16, String) {
+        eventually("an answer", || http_get(&self.http_address(), path))
+    }
+
+    pub fn open_files(&self) -> usize {
+        files_in(format!("/proc/{}/fd", self.pid().as_raw_nonzero()).as_ref()).len()
     }
 
     /// Gives what `/readyz` says.

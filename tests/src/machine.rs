@@ -83,12 +83,16 @@ impl Machine {
 
     /// By name, each with its attributes and capacities in one object.
     pub fn devices(&self) -> BTreeMap<String, Value> {
+        self.devices_with(&[])
+    }
+
+    pub fn devices_with(&self, arguments: &[&str]) -> BTreeMap<String, Value> {
         let flatten = |device: &Value| {
             let fields =
                 ["attributes", "capacity"].into_iter().flat_map(|part| device[part].as_object().unwrap().clone());
             (text(&device["name"]).to_owned(), Value::Object(fields.collect()))
         };
-        items(&self.gpudra(&["devices", "-o", "json"]).json()["devices"]).map(flatten).collect()
+        items(&self.gpudra(&[&["devices", "-o", "json"], arguments].concat()).json()["devices"]).map(flatten).collect()
     }
 
     /// What `gpudra devices` says is wrong.

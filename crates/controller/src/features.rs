@@ -1,6 +1,6 @@
 //! Asks the API server which optional DRA features it serves.
 
-use gpudra_model::{DRIVER_NAME, Features, Version};
+use gpudra_model::{DRIVER_NAME, Dialect, Features, Version};
 use k8s_openapi::api::resource::v1::ResourceSlice;
 use kube::{Api, Client, api::PostParams};
 use serde_json::json;
@@ -20,7 +20,7 @@ pub async fn probe(client: &Client, node: &str) -> Result<Features, String> {
         "consumesCounters": [{"counterSet": "set", "counters": counters}],
         "allowMultipleAllocations": true,
     });
-    let pool = json!({"name": pool_name(node), "generation": 1, "resourceSliceCount": 1});
+    let pool = json!({"name": pool_name(node, Dialect::Native), "generation": 1, "resourceSliceCount": 1});
     let spec =
         json!({"driver": DRIVER_NAME, "nodeName": node, "pool": pool, "devices": [device], "sharedCounters": sets});
     let slice: ResourceSlice =

@@ -1,8 +1,10 @@
-//! gpudra's dealings with the API server about its node: ResourceSlices, Events, and what the cluster serves.
+//! gpudra's dealings with the API server about its node: ResourceSlices, Events, labels, claims, and what the cluster serves.
 
+mod claims;
 mod cluster;
 mod events;
 mod features;
+mod labels;
 mod packing;
 mod plan;
 mod publisher;
@@ -11,11 +13,13 @@ mod slices;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+pub use claims::{NodeUsers, node_users, results_of};
 pub use cluster::ClusterWatch;
 pub use events::Events;
 pub use features::probe as probe_features;
 use gpudra_model::cause_chain;
-pub use publisher::Publisher;
+pub use labels::Labeller;
+pub use publisher::{Overlap, Publisher};
 pub use slices::{empty_slice, pool_name, resource_slices};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpudra_model::{Counters, Device, Inventory, Version};
+use gpudra_model::{Counters, Device, Dialect, Inventory, Version};
 
 const MAX_DEVICES: usize = 128;
 const MAX_DEVICES_WITH_TAINTS_OR_COUNTERS: usize = 64;
@@ -22,8 +22,8 @@ pub(crate) fn counters_stand_apart(version: Version) -> bool {
 }
 
 /// Devices keep their order within each slice.
-pub(crate) fn pack(inventory: &Inventory) -> Vec<Contents<'_>> {
-    let devices: Vec<_> = inventory.offered().collect();
+pub(crate) fn pack(inventory: &Inventory, dialect: Dialect) -> Vec<Contents<'_>> {
+    let devices: Vec<_> = inventory.offered().filter(|device| device.dialect == dialect).collect();
     let used: BTreeSet<_> = devices.iter().filter_map(|device| set_of(device)).collect();
     let sets: Vec<_> = inventory.counter_sets.iter().filter(|(name, _)| used.contains(name)).collect();
     if counters_stand_apart(inventory.features.unwrap_or_default().version) {

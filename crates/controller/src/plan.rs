@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gpudra_model::Dialect;
 use k8s_openapi::api::resource::v1::{ResourceSlice, ResourceSliceSpec};
 use kube::ResourceExt;
 
@@ -23,7 +24,7 @@ pub(crate) fn in_sync(have: &SlicesByName, want: &[ResourceSlice]) -> bool {
                 && slice.owner_references() == wanted.owner_references()
         })
     };
-    have.len() == want.len() && want.iter().all(matches)
+    ours(have).count() == want.len() && want.iter().all(matches)
 }
 
 /// Rewrites the whole pool at `generation`, so that the scheduler never mixes old slices with new ones.
@@ -43,13 +44,19 @@ pub(crate) fn plan(have: &SlicesByName, want: &[ResourceSlice], generation: i64)
             None => writes.push(Write::Create(slice)),
         }
     }
-    let unwanted = have.keys().filter(|&name| want.iter().all(|wanted| wanted.name_any() != *name));
-    writes.extend(unwanted.cloned().map(Write::Delete));
+    let unwanted =
+        ours(have).map(ResourceExt::name_any).filter(|name| want.iter().all(|wanted| wanted.name_any() != *name));
+    writes.extend(unwanted.map(Write::Delete));
     writes
 }
 
 pub(crate) fn newest_generation(slices: &SlicesByName) -> i64 {
-    slices.values().map(|slice| slice.spec.pool.generation).max().unwrap_or(0)
+    ours(slices).map(|slice| slice.spec.pool.generation).max().unwrap_or(0)
+}
+
+/// A vendor's own driver may have slices under the same driver name.
+fn ours(slices: &SlicesByName) -> impl Iterator<Item = &ResourceSlice> {
+    slices.values().filter(|slice| Dialect::of_pool(&slice.spec.driver, &slice.spec.pool.name).is_some())
 }
 
 /// Without what the API server adds.

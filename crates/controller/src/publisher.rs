@@ -1,9 +1,9 @@
 //! Keeps the API server's slices for one node equal to the inventory.
 
-use std::{mem, pin::pin, sync::Arc};
+use std::{collections::BTreeSet, mem, pin::pin, sync::Arc};
 
 use futures_util::StreamExt;
-use gpudra_model::{Cluster, DRIVER_NAME, Inventory, Problem, Reason};
+use gpudra_model::{Cluster, Dialect, Inventory, Problem, Reason, Vendor};
 use k8s_openapi::{api::resource::v1::ResourceSlice, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{
     Api, Client, ResourceExt,
@@ -21,12 +21,22 @@ use crate::{
     request, resource_slices, retry_delays, watch_failure,
 };
 
+/// The vendors whose GPUs this node's slices show under another name than the one that gpudra is to give them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Overlap {
+    /// In slices of the vendor's own driver.
+    pub by_rivals: BTreeSet<Vendor>,
+    /// In gpudra's, from before a change of dialect.
+    pub by_ourselves: BTreeSet<Vendor>,
+}
+
 pub struct Publisher {
     node: String,
     slices: Api<ResourceSlice>,
     cluster: watch::Receiver<Option<Cluster>>,
     doubt_features: Arc<Notify>,
-    /// The API server's slices, from the watch and from the replies to our own writes.
+    dialects: BTreeSet<Vendor>,
+    /// The API server's slices of any GPU driver for this node, from the watch and from the replies to our own writes.
     known: Option<SlicesByName>,
     relisted: SlicesByName,
     /// What we last asked for and what the server made of it. A server that rewrites a field must not cause a loop.
@@ -35,16 +45,19 @@ pub struct Publisher {
     /// What a dry run has shown to be acceptable, while another instance does the writing.
     rehearsed: Option<Vec<ResourceSlice>>,
     published: watch::Sender<Option<Arc<Inventory>>>,
+    overlap: watch::Sender<Option<Overlap>>,
     problem: watch::Sender<Vec<Problem>>,
 }
 
 impl Publisher {
-    pub fn new(client: Client, node: String, cluster: &ClusterWatch) -> Self {
+    pub fn new(client: Client, node: String, dialects: BTreeSet<Vendor>, cluster: &ClusterWatch) -> Self {
         Self {
             node,
             slices: Api::all(client),
             cluster: cluster.cluster(),
             doubt_features: Arc::clone(&cluster.doubt),
+            dialects,
+            overlap: watch::Sender::default(),
             known: None,
             relisted: SlicesByName::new(),
             settled: None,
@@ -65,26 +78,35 @@ impl Publisher {
         self.published.subscribe()
     }
 
-    /// Writes only while `leading`. Runs until the inventory's sender is dropped. The slices stay, for the next instance to take over.
+    /// `None` until the slices have been listed.
+    pub fn overlap(&self) -> watch::Receiver<Option<Overlap>> {
+        self.overlap.subscribe()
+    }
+
+    /// Writes only while `leading`, and runs until the inventory's sender is dropped. The slices stay, for the next
+    /// instance to take over.
     pub async fn run(
         mut self,
         mut inventory: watch::Receiver<Option<Arc<Inventory>>>,
         mut leading: watch::Receiver<bool>,
     ) {
-        let ours = watcher::Config::default().fields(&format!("spec.nodeName={},spec.driver={DRIVER_NAME}", self.node));
-        let mut events = pin!(watcher(self.slices.clone(), ours).default_backoff());
+        let on_node = watcher::Config::default().fields(&format!("spec.nodeName={}", self.node));
+        let mut events = pin!(watcher(self.slices.clone(), on_node).default_backoff());
         let (mut delays, mut retry_at) = (retry_delays(), None);
         loop {
             tokio::select! {
-                changed = inventory.changed() => if changed.is_err() { return },
-                Ok(()) = leading.changed() => {}
-                Ok(()) = self.cluster.changed() => {}
-                Some(event) = events.next() => match event {
-                    Ok(event) => self.observe(event),
-                    Err(error) => self.watch_failed(&error),
-                },
-                () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => retry_at = None,
+                            changed = inventory.changed() => if changed.is_err() { return },
+                            Ok(()) = leading.changed() => {}
+                            Ok(()) = self.cluster.changed() => {}
+                            Some(event) = events.next() => match event {
+                                Ok(event) => {
+            self.observe(event);
+            self.tell_overlap();
             }
+                                Err(error) => self.watch_failed(&error),
+                            },
+                            () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => retry_at = None,
+                        }
             let current = inventory.borrow_and_update().clone().filter(|current| current.features.is_some());
             let node_uid = self.cluster.borrow_and_update().as_ref().map(|cluster| cluster.node_uid.clone());
             let (Some(current), Some(node_uid), Some(_), None) = (current, node_uid, &self.known, retry_at) else {
@@ -109,6 +131,8 @@ impl Publisher {
 
     fn observe(&mut self, event: watcher::Event<ResourceSlice>) {
         match (event, &mut self.known) {
+            (watcher::Event::InitApply(slice) | watcher::Event::Apply(slice), _)
+                if Dialect::of_driver(&slice.spec.driver).is_none() => {}
             (watcher::Event::Init, _) => self.relisted.clear(),
             (watcher::Event::InitApply(slice), _) => drop(self.relisted.insert(slice.name_any(), slice)),
             (watcher::Event::InitDone, known) => *known = Some(mem::take(&mut self.relisted)),
@@ -121,6 +145,27 @@ impl Publisher {
             }
             _ => {}
         }
+    }
+
+    fn tell_overlap(&self) {
+        let Some(known) = &self.known else { return };
+        let mut overlap = Overlap::default();
+        for spec in known.values().map(|slice| &slice.spec) {
+            let vendor = Dialect::of_driver(&spec.driver).and_then(Dialect::vendor);
+            match Dialect::of_pool(&spec.driver, &spec.pool.name) {
+                None => overlap.by_rivals.extend(vendor.filter(|_| spec.devices.iter().flatten().next().is_some())),
+                Some(Dialect::Of(vendor)) => {
+                    overlap.by_ourselves.extend((!self.dialects.contains(&vendor)).then_some(vendor))
+                }
+                Some(Dialect::Native) => {
+                    let attributes = spec.devices.iter().flatten().filter_map(|device| device.attributes.as_ref());
+                    let vendors =
+                        attributes.filter_map(|all| all.get("vendor")?.string.as_ref()?.parse::<Vendor>().ok());
+                    overlap.by_ourselves.extend(vendors.filter(|vendor| self.dialects.contains(vendor)));
+                }
+            }
+        }
+        self.overlap.send_if_modified(|told| told.replace(overlap) != *told);
     }
 
     /// Once the slices are known, a broken watch changes nothing that the scheduler sees, and the watcher retries.

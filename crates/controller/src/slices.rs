@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpudra_model::{Counters, DRIVER_NAME, Device, Inventory, Quantity, Share, Taint, Value};
+use gpudra_model::{Counters, Device, Dialect, Inventory, Quantity, Share, Surface, Taint, Value};
 use k8s_openapi::{
     api::resource::v1::{
         self as api, CapacityRequestPolicy, CapacityRequestPolicyRange, ResourcePool, ResourceSlice, ResourceSliceSpec,
@@ -16,9 +16,9 @@ use crate::packing::{Contents, pack};
 /// Leaves room for what is added to a node's name within the API's 253 characters.
 const MAX_NODE_PART: usize = 230;
 
-/// The node's one pool. Some schedulers cache by pool name alone, so it must differ from other drivers' pools.
-pub fn pool_name(node: &str) -> String {
-    format!("{}/gpudra", shortened(node))
+/// The node's pool in one dialect. Some schedulers cache by pool name alone, so it must differ from other drivers' pools.
+pub fn pool_name(node: &str, dialect: Dialect) -> String {
+    format!("{}/{}", shortened(node), dialect.tag())
 }
 
 /// The slices of `node`, at generation 1. A node without devices has none.
@@ -26,22 +26,28 @@ pub fn pool_name(node: &str) -> String {
 /// Names are fixed, so two writers collide instead of publishing a device twice. They start with the index because the
 /// scheduler takes slices in the order of their names.
 pub fn resource_slices(node: &str, inventory: &Inventory) -> Vec<ResourceSlice> {
-    let groups = pack(inventory);
-    groups.iter().enumerate().map(|(index, contents)| slice(node, index, groups.len(), contents)).collect()
+    let pool = |dialect| {
+        let groups = pack(inventory, dialect);
+        let slices = groups.iter().enumerate();
+        slices.map(|(index, contents)| slice(node, dialect, index, groups.len(), contents)).collect::<Vec<_>>()
+    };
+    Dialect::ALL.into_iter().flat_map(pool).collect()
 }
 
 pub fn empty_slice(node: &str) -> ResourceSlice {
-    slice(node, 0, 1, &Contents::default())
+    slice(node, Dialect::Native, 0, 1, &Contents::default())
 }
 
-fn slice(node: &str, index: usize, count: usize, contents: &Contents) -> ResourceSlice {
+fn slice(node: &str, dialect: Dialect, index: usize, count: usize, contents: &Contents) -> ResourceSlice {
+    // Dots keep node `nvidia-a` apart from node `a` in NVIDIA's dialect.
+    let joint = if dialect.is_native() { format!("-{}-", dialect.tag()) } else { format!(".{}.", dialect.tag()) };
     let counter_set = |&(name, set): &(&String, _)| api::CounterSet { name: name.clone(), counters: counters(set) };
     ResourceSlice {
-        metadata: ObjectMeta { name: Some(format!("{index:03}-gpudra-{}", shortened(node))), ..Default::default() },
+        metadata: ObjectMeta { name: Some(format!("{index:03}{joint}{}", shortened(node))), ..Default::default() },
         spec: ResourceSliceSpec {
-            driver: DRIVER_NAME.into(),
+            driver: dialect.driver_name().into(),
             node_name: Some(node.into()),
-            pool: ResourcePool { name: pool_name(node), generation: 1, resource_slice_count: count as i64 },
+            pool: ResourcePool { name: pool_name(node, dialect), generation: 1, resource_slice_count: count as i64 },
             devices: unless_empty(contents.devices.iter().copied().map(api_device)),
             shared_counters: unless_empty(contents.counter_sets.iter().map(counter_set)),
             ..Default::default()
@@ -56,6 +62,7 @@ fn unless_empty<T>(items: impl Iterator<Item = T>) -> Option<Vec<T>> {
 
 fn api_device(device: &Device) -> api::Device {
     let pooled = device.share.filter(|share| share.pooled);
+    let Surface { attributes, capacity: amounts } = device.surface();
     let capacity = |(&name, &amount): (&&str, _)| {
         let request_policy = pooled.map(|share| request_policy(name, amount, share));
         (name.to_owned(), api::DeviceCapacity { value: quantity(amount), request_policy })
@@ -66,8 +73,8 @@ fn api_device(device: &Device) -> api::Device {
     };
     api::Device {
         name: device.name.clone(),
-        attributes: Some(device.attributes.iter().map(|(&name, value)| (name.into(), attribute(value))).collect()),
-        capacity: Some(device.capacity.iter().map(capacity).collect()),
+        attributes: Some(attributes.iter().map(|(&name, value)| (name.into(), attribute(value))).collect()),
+        capacity: Some(amounts.iter().map(capacity).collect()),
         allow_multiple_allocations: pooled.map(|_| true),
         consumes_counters: unless_empty(device.consumes.iter().map(consumption)),
         taints: unless_empty(device.taints.iter().map(taint)),

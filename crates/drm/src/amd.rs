@@ -10,13 +10,14 @@ use gpudra_host::{
     sysfs::{self, Fields},
 };
 use gpudra_model::{
-    Access, Backend, Device, Gpu, Handle, Limits, Partitioning, PciAddress, PciFunction, Problem, Reading, Step,
-    Survey, Vendor, Version, lock,
+    Access, Backend, Details, Device, Gpu, Handle, Limits, Partitioning, PciAddress, PciFunction, Problem, Reading,
+    Step, Survey, Usage, Vendor, Version, lock,
 };
 
 use self::kfd::KfdNode;
 use crate::{
-    device_file,
+    clients::Clients,
+    device_file, hwmon,
     names::ProductNames,
     nodes::{drm_nodes, missing_render_node},
     unknown_step,
@@ -49,17 +50,23 @@ impl Amd {
         // On an APU the bank is what ROCm can allocate, and the VRAM only the firmware's carve-out.
         let banks = nodes.iter().filter_map(|node| node.memory).reduce(u64::saturating_add);
         let serial = file("unique_id").and_then(|id| u64::from_str_radix(&id, 16).ok()).or_else(|| first?.unique_id);
+        let details = Details {
+            driver_version: sysfs::text(self.host.local("/sys/module/amdgpu/version")),
+            simds_per_unit: first.and_then(|node| node.simds_per_unit),
+            memory_mode: file("current_memory_partition").map(|mode| mode.to_lowercase()),
+            ..Details::default()
+        };
         let mut gpu = Gpu {
             product_name: file("product_name").or_else(|| self.names.of(&self.host, pci?)),
             arch: first.and_then(KfdNode::gfx_target),
             uuid: serial.and_then(kfd::uuid),
-            driver_version: sysfs::text(self.host.local("/sys/module/amdgpu/version"))
-                .and_then(|v| Version::from_vendor(&v)),
+            driver_version: details.driver_version.as_deref().and_then(Version::from_vendor),
             integrated: first.is_some_and(KfdNode::is_apu),
             link_group: first.and_then(|node| node.hive_id).map(|hive| hive.to_string()),
             memory: banks.or_else(|| file("mem_info_vram_total")?.parse().ok()),
             compute_units: nodes.iter().filter_map(|node| node.compute_units).reduce(u32::saturating_add),
             partitions: is_partitioned.then(|| modes::partitions(nodes, mode)),
+            details,
             ..Gpu::new(function, handle)
         };
         if is_partitioned || available.is_some() {
@@ -112,6 +119,24 @@ impl Backend for Amd {
         let mask =
             limits.mask.iter().map(|mask| format!("HSA_CU_MASK=0:{}-{}", mask.start, mask.end.saturating_sub(1)));
         Ok(Access { nodes: drm_nodes(&self.host, device)?, env: mask.collect(), ..Access::default() })
+    }
+
+    fn usage(&self, gpus: &[&Gpu]) -> Vec<Usage> {
+        let clients = Clients::find(&self.host);
+        let usage = |gpu: &&Gpu| {
+            let device = device_file(&self.host, gpu, "");
+            let number = |name| sysfs::value::<u64>(device.join(name));
+            let of_system = number("mem_info_gtt_used").filter(|_| gpu.integrated).unwrap_or(0);
+            Usage {
+                gpu: gpu.pci.address,
+                utilization: number("gpu_busy_percent").map(|percent| percent as f64 / 100.0),
+                memory_used: number("mem_info_vram_used").map(|own| own.saturating_add(of_system)),
+                celsius: hwmon::celsius(&device),
+                watts: hwmon::watts(&device),
+                processes: clients.of(gpu),
+            }
+        };
+        gpus.iter().map(usage).collect()
     }
 
     fn perform(&self, gpu: &Gpu, step: &Step) -> Result<(), Problem> {

@@ -1,5 +1,6 @@
 //! Intel GPUs on the i915 and xe drivers.
 
+mod activity;
 mod family;
 mod ioctl;
 mod replies;
@@ -13,10 +14,13 @@ use std::{
 use gpudra_host::{Host, PciGpu, sysfs};
 use gpudra_model::{
     Access, Backend, Device, DeviceNode, Gpu, Handle, Limits, Partition, Partitioning, PciAddress, PciFunction,
-    Problem, Reading, Reason, Step, Survey, Vendor, Version, lock,
+    Problem, Reading, Reason, Step, Survey, Usage, Vendor, Version, lock,
 };
 
-use self::ioctl::{Driver, Query};
+use self::{
+    activity::Activity,
+    ioctl::{Driver, Query},
+};
 use crate::{
     device_file,
     names::ProductNames,
@@ -31,6 +35,7 @@ pub struct Intel {
     names: ProductNames,
     /// Asking wakes a sleeping card, so a physical function is asked until it has answered, and no more.
     sizes: Mutex<HashMap<PciAddress, Size>>,
+    activity: Activity,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -41,7 +46,7 @@ struct Size {
 
 impl Intel {
     pub fn new(host: Host) -> Self {
-        Self { host, names: ProductNames::default(), sizes: Mutex::default() }
+        Self { host, names: ProductNames::default(), sizes: Mutex::default(), activity: Activity::default() }
     }
 
     fn describe(&self, pci: &PciGpu, usable: &[PciGpu]) -> Gpu {
@@ -131,6 +136,10 @@ impl Backend for Intel {
         });
         nodes.extend(by_path.collect::<Vec<_>>());
         Ok(Access { nodes, ..Access::default() })
+    }
+
+    fn usage(&self, gpus: &[&Gpu]) -> Vec<Usage> {
+        self.activity.usage(&self.host, gpus)
     }
 
     fn perform(&self, gpu: &Gpu, step: &Step) -> Result<(), Problem> {

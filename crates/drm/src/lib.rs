@@ -1,6 +1,8 @@
 //! The backends for GPUs that the kernel's DRM subsystem drives: AMD and Intel.
 
 mod amd;
+mod clients;
+mod hwmon;
 mod intel;
 mod names;
 mod nodes;

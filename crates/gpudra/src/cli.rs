@@ -1,9 +1,10 @@
 //! The command line.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use gpudra_model::Version;
+use clap_complete::Shell;
+use gpudra_model::{Vendor, Version};
 use tracing::level_filters::LevelFilter;
 
 pub(crate) const DEFAULT_KUBELET_DIR: &str = "/var/lib/kubelet";
@@ -23,10 +24,16 @@ pub(crate) enum Command {
     Devices(DevicesArgs),
     /// Check everything that a GPU pod needs on this node; exits with 1 if something is wrong
     Doctor(DoctorArgs),
+    /// Show the cluster's GPUs, how they are cut up, and which pods hold them
+    Status(StatusArgs),
+    /// Say why a pod has no GPU, and what to do about it
+    Why(WhyArgs),
     /// Keep new claims off one GPU
     Cordon(GpuArgs),
     /// Put a cordoned GPU back, and clear its faults whose end cannot be seen
     Uncordon(GpuArgs),
+    /// Print a script that completes gpudra's commands in a shell
+    Completion { shell: Shell },
     /// Run this node's MPS daemons; the chart does it with mps.enabled
     Mps(MachineArgs),
     /// Fail if any claim still has a device; the chart does it before an uninstall
@@ -55,6 +62,9 @@ pub(crate) struct RunArgs {
     /// Tells this process from another on the same node, so that the two can overlap during an upgrade
     #[arg(long, env = "GPUDRA_INSTANCE", value_name = "ID")]
     pub(crate) instance: Option<String>,
+    /// Label the Node as NVIDIA's GPU Feature Discovery and AMD's labeller do
+    #[arg(long, env = "GPUDRA_NODE_LABELS")]
+    pub(crate) node_labels: bool,
     /// One of error, warn, info and debug
     #[arg(long, env = "GPUDRA_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub(crate) log_level: LevelFilter,
@@ -100,6 +110,33 @@ pub(crate) struct DoctorArgs {
     pub(crate) dirs: DirArgs,
     #[command(flatten)]
     pub(crate) machine: MachineArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct StatusArgs {
+    /// Show only this node
+    #[arg(value_parser = node_name)]
+    pub(crate) node: Option<String>,
+    /// Name only the pods of this namespace [default: of all]
+    #[arg(short, long)]
+    pub(crate) namespace: Option<String>,
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    pub(crate) output: Format,
+    #[command(flatten)]
+    pub(crate) cluster: ClusterArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct WhyArgs {
+    #[arg(value_parser = pod_name)]
+    pub(crate) pod: String,
+    /// The pod's namespace [default: the context's]
+    #[arg(short, long, value_parser = namespace)]
+    pub(crate) namespace: Option<String>,
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    pub(crate) output: Format,
+    #[command(flatten)]
+    pub(crate) cluster: ClusterArgs,
 }
 
 #[derive(Args)]
@@ -175,14 +212,35 @@ pub(crate) struct MachineArgs {
     /// The policy file [default: every GPU is offered as it is]
     #[arg(long, env = "GPUDRA_CONFIG", value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
+    /// Offer this vendor's GPUs as its own DRA driver does: nvidia, amd or intel; it can be repeated
+    #[arg(long, env = "GPUDRA_DIALECT", value_name = "VENDOR", value_delimiter = ',')]
+    dialect: Vec<Vendor>,
 }
 
-fn node_name(text: &str) -> Result<String, &'static str> {
+impl MachineArgs {
+    pub(crate) fn dialects(&self) -> BTreeSet<Vendor> {
+        self.dialect.iter().copied().collect()
+    }
+}
+
+fn node_name(text: &str) -> Result<String, String> {
+    object_name(text, "nodes")
+}
+
+fn pod_name(text: &str) -> Result<String, String> {
+    object_name(text.trim_start_matches("pod/").trim_start_matches("pods/"), "pods")
+}
+
+fn namespace(text: &str) -> Result<String, String> {
+    object_name(text, "namespaces")
+}
+
+fn object_name(text: &str, kind: &str) -> Result<String, String> {
     let valid = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
-    if (1..=253).contains(&text.len()) && text.chars().all(valid) {
+    if (1..=253).contains(&text.len()) && text.chars().all(valid) && !text.starts_with('.') {
         Ok(text.to_owned())
     } else {
-        Err("expected a name as `kubectl get nodes` shows it: lower-case letters, digits, dashes and dots")
+        Err(format!("expected a name as `kubectl get {kind}` shows it: lower-case letters, digits, dashes and dots"))
     }
 }
 

@@ -7,12 +7,9 @@ use std::{
 
 use anyhow::{Error, Result, bail};
 use gpudra_controller::request;
-use gpudra_model::{CORDON_PREFIX, DRIVER_NAME, PciAddress, UNCORDON_PREFIX};
+use gpudra_model::{CORDON_PREFIX, Dialect, PciAddress, UNCORDON_PREFIX};
 use k8s_openapi::{
-    api::{
-        core::v1::{Event, Node},
-        resource::v1::ResourceSlice,
-    },
+    api::{core::v1::Node, resource::v1::ResourceSlice},
     jiff::Timestamp,
 };
 use kube::{
@@ -21,7 +18,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use crate::{cli::GpuArgs, cluster};
+use crate::{cli::GpuArgs, cluster, snapshot};
 
 pub(crate) async fn cordon(args: &GpuArgs) -> Result<()> {
     annotate(args, "cordoned", |gpu, now| json!({format!("{CORDON_PREFIX}{gpu}"): now})).await
@@ -50,15 +47,16 @@ async fn annotate(args: &GpuArgs, done: &str, annotations: impl Fn(&str, String)
 async fn find_gpu(client: &Client, GpuArgs { node, gpu: text, .. }: &GpuArgs) -> Result<PciAddress> {
     let metadata =
         request("get the node", Api::<Node>::all(client.clone()).get_metadata(node)).await.map_err(Error::msg)?;
-    let ours = ListParams::default().fields(&format!("spec.nodeName={node},spec.driver={DRIVER_NAME}"));
-    let slices = request("list resourceslices", Api::<ResourceSlice>::all(client.clone()).list(&ours))
-        .await
-        .map_err(Error::msg)?;
-    let devices: Vec<_> = slices.into_iter().flat_map(|slice| slice.spec.devices).flatten().collect();
-    let about_node = ListParams::default().fields(&format!("involvedObject.name={node},source={DRIVER_NAME}"));
-    let events = request("list events", Api::<Event>::namespaced(client.clone(), "default").list(&about_node)).await;
+    let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    let slices = snapshot::list(Api::<ResourceSlice>::all(client.clone()), on_node).await.map_err(Error::msg)?;
+    let ours = slices
+        .into_iter()
+        .map(|slice| slice.spec)
+        .filter(|spec| Dialect::of_pool(&spec.driver, &spec.pool.name).is_some());
+    let devices: Vec<_> = ours.flat_map(|spec| spec.devices).flatten().collect();
+    let events = snapshot::node_events(client, Some(node)).await;
 
-    let in_events = events.into_iter().flatten().filter_map(|event| Some(event.message?.split_once(':')?.0.to_owned()));
+    let in_events = events.into_iter().filter_map(|event| Some(event.message?.split_once(':')?.0.to_owned()));
     let cordoned = metadata.annotations().keys().filter_map(|key| key.strip_prefix(CORDON_PREFIX).map(str::to_owned));
     let names = devices.iter().map(|device| device.name.clone()).chain(cordoned).chain(in_events);
     let known: BTreeSet<_> = names.filter_map(|name| PciAddress::from_device_name(&name)).collect();

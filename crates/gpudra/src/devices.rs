@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use gpudra_model::{Cluster, Device, Features, Inventory, Problem, Value};
+use gpudra_model::{Cluster, Device, Features, Inventory, Problem, Surface, Value};
 use serde_json::{Map, json};
 
 use crate::{
@@ -67,9 +67,9 @@ pub(crate) fn as_json(inventory: &Inventory) -> serde_json::Value {
         Value::String(_) | Value::Version(_) => json!(value.to_string()),
     };
     let device = |device: &Device| {
-        let attributes: Map<_, _> =
-            device.attributes.iter().map(|(&name, value)| (name.into(), plain(value))).collect();
-        json!({"name": device.name, "attributes": attributes, "capacity": device.capacity})
+        let Surface { attributes, capacity } = device.surface();
+        let attributes: Map<_, _> = attributes.iter().map(|(&name, value)| (name.into(), plain(value))).collect();
+        json!({"name": device.name, "attributes": attributes, "capacity": capacity})
     };
     let problem = |problem: &Problem| {
         let gpu = problem.gpu.map(|gpu| gpu.gpu_name());

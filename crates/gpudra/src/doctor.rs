@@ -10,7 +10,7 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use gpudra_host::{Host, sysfs};
-use gpudra_model::{Policy, Problem, Reason};
+use gpudra_model::{Inventory, Obstacles, Policy, Problem, Reason};
 use serde::Serialize;
 
 use self::api::ApiView;
@@ -83,6 +83,12 @@ pub(crate) fn main(args: &DoctorArgs) -> Result<()> {
     findings.extend([kubelet::folder(&machine.host, &args.dirs.kubelet_dir, node.is_ok()), kubelet::version(node)]);
     findings.push(runtime::cdi(&machine.host, &args.dirs.cdi_dir, node.ok()));
     findings.extend(api::check(view.as_ref().map_err(String::as_str), &inventory));
+    findings.extend(match view.as_ref().and_then(|view| view.users.as_ref()) {
+        Ok(users) => {
+            holders(&stored.holders_from_before(users, &node_name, &args.machine.dialects(), &inventory), &inventory)
+        }
+        Err(why) => vec![Finding::skipped("holders", why)],
+    });
 
     let wrong = findings.iter().filter(|finding| finding.status == Status::Failed).count();
     let report = serde_json::json!({"ok": wrong == 0, "findings": findings});
@@ -95,6 +101,16 @@ pub(crate) fn main(args: &DoctorArgs) -> Result<()> {
     }
     ensure!(wrong == 0, "{wrong} of {} checks failed", findings.len());
     Ok(())
+}
+
+fn holders(obstacles: &Obstacles, inventory: &Inventory) -> Vec<Finding> {
+    let ours = obstacles.iter().filter(|&(&vendor, _)| inventory.offered().any(|device| device.vendor == vendor));
+    let findings: Vec<_> = ours.map(|(&vendor, obstacle)| Finding::of("holders", &obstacle.problem(vendor))).collect();
+    if findings.is_empty() {
+        vec![Finding::ok("holders", "no pod has a GPU from another plugin or dialect")]
+    } else {
+        findings
+    }
 }
 
 fn table(findings: &[Finding]) -> String {

@@ -24,12 +24,13 @@ pub(crate) struct Machine {
     pub(crate) nvidia: Nvidia,
     amd: Amd,
     intel: Intel,
+    dialects: BTreeSet<Vendor>,
 }
 
 impl Machine {
     pub(crate) fn new(host: Host, args: &MachineArgs, signals: SignalSink) -> Self {
         let nvidia = Nvidia::new(host.clone(), args.driver_root.clone(), signals);
-        Self { nvidia, amd: Amd::new(host.clone()), intel: Intel::new(host.clone()), host }
+        Self { nvidia, amd: Amd::new(host.clone()), intel: Intel::new(host.clone()), host, dialects: args.dialects() }
     }
 
     /// For a command that looks once, for a person, and changes nothing.
@@ -51,6 +52,7 @@ impl Machine {
         let health = dirs.map(|dirs| stored_health(&gpudra_kubelet_plugin::state_dir(&dirs.kubelet_dir)));
         let mut inputs = Inputs::new(&self.host.boot_id(), health.unwrap_or_default(), Some(policy));
         inputs.set_cluster(cluster);
+        inputs.dialects.clone_from(&self.dialects);
         let stored = dirs.map(|dirs| gpudra_kubelet_plugin::stored(&dirs.kubelet_dir, &dirs.cdi_dir));
         inputs.commitments = stored.unwrap_or_default().commitments;
         let wanted = &inputs.wants(&BTreeSet::new());

@@ -5,31 +5,40 @@ mod cluster;
 mod cordon;
 mod devices;
 mod doctor;
+mod kubectl;
 mod machine;
 mod policy_file;
 mod run;
+mod snapshot;
+mod status;
 mod terminal;
 mod uninstall;
+mod why;
 
 use std::{io, process::ExitCode};
 
-use clap::Parser;
+use crate::cli::Command;
 
-use crate::cli::{Cli, Command};
-
-fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+fn run() -> anyhow::Result<()> {
+    let Some(cli) = kubectl::parse()? else { return Ok(()) };
+    match cli.command {
         Command::Run(args) => run::main(args),
         Command::Devices(args) => devices::main(&args),
         Command::Doctor(args) => doctor::main(&args),
+        Command::Status(args) => cluster::block_on(status::show(&args)),
+        Command::Why(args) => cluster::block_on(why::explain(&args)),
+        Command::Completion { shell } => Ok(kubectl::completion_script(shell)?),
         Command::Cordon(args) => cluster::block_on(cordon::cordon(&args)),
         Command::Uncordon(args) => cluster::block_on(cordon::uncordon(&args)),
         Command::Mps(args) => run::mps(&args),
         Command::CheckUninstall(args) => cluster::block_on(uninstall::check(&args)),
         Command::CudaCheck { library } => gpudra_nvidia::copy_memory(&library).map_err(anyhow::Error::msg),
         Command::NvmlWorker { library } => gpudra_nvidia::serve_worker(library).map_err(Into::into),
-    };
-    match outcome {
+    }
+}
+
+fn main() -> ExitCode {
+    match run() {
         Ok(()) => ExitCode::SUCCESS,
         // As in `gpudra devices | head`.
         Err(error)
@@ -38,7 +47,7 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("gpudra: {}", gpudra_model::cause_chain(error.as_ref()));
+            eprintln!("gpudra: {}", gpudra_model::plain_text(&gpudra_model::cause_chain(error.as_ref())));
             ExitCode::FAILURE
         }
     }

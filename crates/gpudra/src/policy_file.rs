@@ -1,13 +1,14 @@
 //! Reads the policy file, once or for as long as gpudra runs.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::Read,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Result, anyhow};
+use gpudra_host::replace_file;
 use gpudra_model::{Policy, Problem, Reason};
 
 /// The file is read this often, and taken when two reads agree, so that half a save is never in force.
@@ -59,7 +60,7 @@ impl PolicyFile {
         match parse(&self.path, &self.taken) {
             Ok(policy) => {
                 if let Ok(bytes) = &self.taken
-                    && let Err(error) = replace_file(&self.last_good, bytes)
+                    && let Err(error) = replace_file(&self.last_good, bytes, 0o600)
                 {
                     tracing::warn!("cannot keep a copy of the policy in {}: {error}", self.last_good.display());
                 }
@@ -68,17 +69,4 @@ impl PolicyFile {
             Err(cause) => (load(&self.last_good).ok(), Some(Problem::new(Reason::PolicyInvalid, cause))),
         }
     }
-}
-
-/// Readers see the old content or the new, and the disk is left alone if the two are the same.
-pub(crate) fn replace_file(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
-    if fs::read(path).is_ok_and(|old| old == bytes) {
-        return Ok(());
-    }
-    let dir = path.parent().unwrap_or(path);
-    fs::create_dir_all(dir)?;
-    let mut next = tempfile::NamedTempFile::new_in(dir)?;
-    std::io::Write::write_all(&mut next, bytes)?;
-    next.as_file().sync_data()?;
-    next.persist(path).map(drop).map_err(|error| error.error)
 }

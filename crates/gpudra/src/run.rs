@@ -1,8 +1,10 @@
 //! `gpudra run`: starts the parts and joins them by latest-value channels, so their order cannot matter.
 
 mod http;
+mod metrics;
 mod status;
 mod surveyor;
+mod usage;
 
 use std::{
     fs::{self, File},
@@ -13,7 +15,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use gpudra_controller::{ClusterWatch, Events, Publisher, pool_name};
+use futures_util::future::OptionFuture;
+use gpudra_controller::{ClusterWatch, Events, Labeller, Publisher};
 use gpudra_kubelet_plugin::{Plugin, Settings, Wiring, state_dir};
 use prometheus_client::registry::Registry;
 use tokio::{
@@ -24,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use self::{status::Status, surveyor::Surveyor};
+use self::{metrics::Metrics, status::Status, surveyor::Surveyor, usage::Meter};
 use crate::{
     cli::{LogFormat, MachineArgs, RunArgs},
     cluster, machine,
@@ -57,15 +60,17 @@ async fn serve(args: RunArgs) -> Result<()> {
 
     let client = cluster::connect(&args.cluster).await?;
     let cluster = ClusterWatch::new(client.clone(), args.node_name.clone());
-    let publisher = Publisher::new(client.clone(), args.node_name.clone(), &cluster);
+    let publisher = Publisher::new(client.clone(), args.node_name.clone(), args.machine.dialects(), &cluster);
+    let labeller = Labeller::new(client.clone(), args.node_name.clone());
     let events = Events::new(client.clone(), args.node_name.clone(), cluster.cluster());
 
     let mut registry = Registry::with_prefix("gpudra");
     let settings = Settings {
-        kubelet_dir,
+        kubelet_dir: kubelet_dir.clone(),
         cdi_dir: args.dirs.cdi_dir,
+        dialects: args.machine.dialects(),
         host_mount: args.machine.host_mount,
-        pool: pool_name(&args.node_name),
+        node: args.node_name,
         instance: args.instance,
         check_period: args.rescan_period,
     };
@@ -75,20 +80,29 @@ async fn serve(args: RunArgs) -> Result<()> {
         hardware: surveyor.clone(),
         inventory: inventory.clone(),
         published,
+        overlap: publisher.overlap(),
         leading: leading.clone(),
     };
     let plugin = Plugin::new(settings, wiring, &mut registry);
 
-    let parts = plugin.problems().into_iter().chain([publisher.problems(), cluster.problems(), surveyor.problems()]);
+    let parts = plugin.problems().into_iter().chain([
+        publisher.problems(),
+        cluster.problems(),
+        surveyor.problems(),
+        labeller.problems(),
+    ]);
     let status = Status::new(inventory.clone(), parts.collect());
     if let Some(address) = args.listen {
-        tokio::spawn(http::listen(address, status.clone(), registry)?);
+        let meter = Meter::new(surveyor.clone(), surveyor.host().node(), kubelet_dir);
+        tokio::spawn(http::listen(address, status.clone(), Metrics::new(registry, status.clone(), meter))?);
     }
 
     let (stop, problems) = (CancellationToken::new(), watch::Sender::default());
+    let (to_label, node) = (inventory.clone(), cluster.cluster());
     let tell = async {
         let _ = leading.clone().wait_for(|&leading| leading).await;
-        events.run(problems.subscribe()).await;
+        let label = OptionFuture::from(args.node_labels.then(|| labeller.run(to_label, node)));
+        tokio::join!(events.run(problems.subscribe()), label);
     };
     let until_signal = async {
         let follow = surveyor.follow(cluster.cluster(), cluster.problems());

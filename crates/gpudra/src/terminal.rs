@@ -1,13 +1,19 @@
 //! Output for people.
 
+use std::{
+    env,
+    io::{self, IsTerminal},
+};
+
 use comfy_table::{Table, presets};
+use gpudra_model::plain_text;
 
 /// Columns as kubectl sets them.
 pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
     // Cells hold names that others chose, which must not reach the terminal as escapes.
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| cell.replace(char::is_control, " "))));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| plain_text(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
     table.trim_fmt()
 }
@@ -19,4 +25,10 @@ pub(crate) fn memory(bytes: u64) -> String {
         mib if mib.is_multiple_of(1024) => format!("{} GiB", mib / 1024),
         mib => format!("{mib} MiB"),
     }
+}
+
+/// In red, on a terminal whose user has not set `NO_COLOR`.
+pub(crate) fn alarming(text: &str) -> String {
+    let wants_colour = io::stdout().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    if wants_colour { format!("\x1b[31m{text}\x1b[0m") } else { text.into() }
 }

@@ -1,26 +1,18 @@
 //! The chart's guard: without its driver the kubelet cannot unprepare, and a pod with a claim stays Terminating for ever.
 
 use anyhow::{Error, Result, ensure};
-use gpudra_controller::request;
-use gpudra_model::DRIVER_NAME;
+use gpudra_controller::results_of;
+use gpudra_model::Dialect;
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::{Api, ResourceExt, api::ListParams};
 
-use crate::{cli::ClusterArgs, cluster};
+use crate::{cli::ClusterArgs, cluster, snapshot::list};
 
 const MAX_NAMED: usize = 20;
 
 pub(crate) async fn check(args: &ClusterArgs) -> Result<()> {
-    let claims = Api::<ResourceClaim>::all(cluster::connect(args).await?);
-    let (mut page, mut users) = (ListParams::default().limit(500), Vec::new());
-    loop {
-        let listed = request("list resourceclaims", claims.list(&page)).await.map_err(Error::msg)?;
-        users.extend(listed.iter().flat_map(users_of));
-        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            break;
-        }
-    }
+    let claims = list(Api::all(cluster::connect(args).await?), ListParams::default()).await.map_err(Error::msg)?;
+    let mut users: Vec<_> = claims.iter().flat_map(users_of).collect();
     let count = users.len();
     users.truncate(MAX_NAMED);
     ensure!(
@@ -34,8 +26,7 @@ pub(crate) async fn check(args: &ClusterArgs) -> Result<()> {
 
 fn users_of(claim: &ResourceClaim) -> Vec<String> {
     let Some(status) = &claim.status else { return Vec::new() };
-    let results = status.allocation.as_ref().and_then(|allocation| allocation.devices.as_ref()?.results.as_ref());
-    let is_ours = results.into_iter().flatten().any(|result| result.driver == DRIVER_NAME);
+    let is_ours = results_of(claim).any(|result| Dialect::of_pool(&result.driver, &result.pool).is_some());
     let users = status.reserved_for.iter().flatten().filter(|_| is_ours);
     users.map(|user| format!("{}/{}", claim.namespace().unwrap_or_default(), user.name)).collect()
 }

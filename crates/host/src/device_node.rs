@@ -1,7 +1,7 @@
 use std::{
     fs::{self, Permissions},
     io,
-    os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt},
+    os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, symlink},
     path::Path,
     str::FromStr,
 };
@@ -27,12 +27,22 @@ impl FromStr for DeviceNumber {
     }
 }
 
+pub struct Majors(String);
+
+impl Majors {
+    /// Of the first of `drivers` that is loaded.
+    pub fn of(&self, drivers: &[&str]) -> Option<u32> {
+        let characters = || self.0.lines().take_while(|line| !line.starts_with("Block"));
+        let major =
+            |name| characters().find_map(|line| line.trim().strip_suffix(name)?.strip_suffix(' ')?.parse().ok());
+        drivers.iter().copied().find_map(major)
+    }
+}
+
 impl Host {
-    /// The major that the kernel gave to the character driver `name`, if it is loaded.
-    pub fn char_major(&self, name: &str) -> Option<u32> {
-        let devices = sysfs::text(self.local("/proc/devices"))?;
-        let mut characters = devices.lines().take_while(|line| !line.starts_with("Block"));
-        characters.find_map(|line| line.trim().strip_suffix(name)?.strip_suffix(' ')?.parse().ok())
+    /// The majors that the kernel has given to the character drivers that are loaded.
+    pub fn char_majors(&self) -> Majors {
+        Majors(sysfs::text(self.local("/proc/devices")).unwrap_or_default())
     }
 
     /// The node at `path` of this tree, for the same path in a container.
@@ -51,21 +61,41 @@ impl Host {
 
     /// Like [`Host::existing_node`], for drivers that leave it to user space to create their nodes.
     pub fn ensure_node(&self, path: &str, number: DeviceNumber, mode: u32) -> Result<DeviceNode, Problem> {
-        let local = self.local(path);
-        if !local.exists() && !self.creates_nodes {
-            return Err(Problem::new(
+        let link = format!("/dev/char/{}:{}", number.major, number.minor);
+        let to_be_made = |path: &str, lack: &str| {
+            Err(Problem::new(
                 Reason::DeviceNodeNotCreated,
-                format!("{} is missing", self.on_node(path).display()),
-            ));
+                format!("{} is missing{lack}", self.on_node(path).display()),
+            ))
+        };
+        let local = self.local(path);
+        if !local.exists() {
+            if !self.creates_nodes {
+                return to_be_made(path, "");
+            }
+            if let Err(error) = make_node(&local, number, mode)
+                && error.kind() != io::ErrorKind::AlreadyExists
+            {
+                let cause = format!("{} is missing and cannot be created: {error}", self.on_node(path).display());
+                return Err(Problem::new(Reason::DeviceNodeMissing, cause));
+            }
         }
-        if !local.exists()
-            && let Err(error) = make_node(&local, number, mode)
-            && error.kind() != io::ErrorKind::AlreadyExists
-        {
-            let cause = format!("{} is missing and cannot be created: {error}", self.on_node(path).display());
-            return Err(Problem::new(Reason::DeviceNodeMissing, cause));
+        // systemd finds a container's devices by these links at each reload, and udev makes none for this driver.
+        if fs::symlink_metadata(self.local(&link)).is_err() && self.local("/dev/char").is_dir() {
+            if !self.creates_nodes {
+                return to_be_made(&link, ", so a reload of systemd would take the GPU from its containers");
+            }
+            match symlink(path.replacen("/dev", "..", 1), self.local(&link)) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                    tracing::warn!(
+                        "cannot create {link}, so a reload of systemd may take {path} from containers: {error}"
+                    );
+                }
+                _ => {}
+            }
         }
-        self.existing_node(path, Some(number))
+        let DeviceNumber { major, minor } = number;
+        Ok(DeviceNode { container_path: path.into(), host_path: self.on_node(path), major, minor })
     }
 
     /// A node in `/dev/dri`, by its name: `card1` or `renderD128`.

@@ -1,6 +1,7 @@
 //! How gpudra reads a node. Every backend goes through a [`Host`], so a folder can stand in for a machine.
 
 mod device_node;
+mod files;
 mod pci;
 pub mod sysfs;
 pub mod uevent;
@@ -11,7 +12,8 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-pub use device_node::DeviceNumber;
+pub use device_node::{DeviceNumber, Majors};
+pub use files::replace_file;
 pub use pci::{Bus, PciGpu};
 
 /// The kernel gives up on a chain of links at the same depth.

@@ -1,8 +1,10 @@
-//! Reads this driver's part out of a ResourceClaim.
+//! Reads gpudra's part out of a ResourceClaim.
+//!
+//! A claim can have devices in several dialects, and the kubelet then calls once for each. Each call prepares them all.
 
-use gpudra_model::{ClaimOptions, DRIVER_NAME, Quantity, Sharing};
+use gpudra_controller::{pool_name, results_of};
+use gpudra_model::{ClaimConfig, Device, Dialect, Quantity, Sharing};
 use k8s_openapi::api::resource::v1::{DeviceAllocationConfiguration, DeviceRequestAllocationResult, ResourceClaim};
-use serde::Deserialize;
 
 use crate::{
     claim::{Claim, ClaimRef, Grant, is_name},
@@ -20,83 +22,123 @@ pub(crate) struct Allocation {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Ask {
     pub(crate) grant: Grant,
-    pub(crate) sharing: Option<Sharing>,
+    /// The options that cover its request, the class's before the claim's.
+    pub(crate) choices: Vec<Choice>,
     /// What the scheduler set aside of a device with consumable capacity.
     pub(crate) memory: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Choice {
+    pub(crate) config: ClaimConfig,
+    /// Whether it names the request, rather than covering all.
+    pub(crate) is_by_name: bool,
+    /// How many devices it covers before this one.
+    pub(crate) position: usize,
 }
 
 impl Allocation {
     /// A claim can be allocated again under the same UID, after its pods have ended.
     pub(crate) fn is(&self, claim: &Claim) -> bool {
-        let key = |grant: &Grant| (grant.request.clone(), grant.device.clone(), grant.admin);
+        let key = |grant: &Grant| (grant.request.clone(), grant.device.clone(), grant.admin, grant.dialect);
         self.asks.iter().map(|ask| key(&ask.grant)).eq(claim.grants.iter().map(key))
     }
 }
 
-/// The results in `resource` that are from this node's pool.
-pub(crate) fn results_from<'a>(
-    pool: &'a str,
-    resource: &'a ResourceClaim,
-) -> impl Iterator<Item = &'a DeviceRequestAllocationResult> {
-    let results =
-        resource.status.as_ref().and_then(|status| status.allocation.as_ref()?.devices.as_ref()?.results.as_ref());
-    results.into_iter().flatten().filter(move |result| result.driver == DRIVER_NAME && result.pool == pool)
+impl Ask {
+    /// The last choice for this kind of device wins whole.
+    pub(crate) fn sharing(&self, device: &Device) -> Result<Option<Sharing>, String> {
+        for Choice { config, is_by_name, position } in self.choices.iter().rev() {
+            match config.suits(device) {
+                Ok(()) => return Ok(config.sharing(device, *position)),
+                Err(kind) if *is_by_name => return Err(format!("this device takes the kind {kind}")),
+                Err(_) => {}
+            }
+        }
+        Ok(None)
+    }
 }
 
-pub(crate) fn read(id: ClaimRef, resource: ResourceClaim, pool: &str) -> Result<Allocation, ClaimError> {
-    let uid = resource.metadata.uid.unwrap_or_default();
+/// The results in `resource` that are from one of this node's pools, each with its dialect.
+pub(crate) fn results_on<'a>(
+    node: &'a str,
+    resource: &'a ResourceClaim,
+) -> impl Iterator<Item = (Dialect, &'a DeviceRequestAllocationResult)> {
+    results_of(resource).filter_map(move |result| {
+        Dialect::of_driver(&result.driver).filter(|&dialect| result.pool == pool_name(node, dialect)).zip(Some(result))
+    })
+}
+
+/// `called` is the dialect by whose name the kubelet has asked.
+pub(crate) fn read(
+    id: ClaimRef,
+    resource: &ResourceClaim,
+    node: &str,
+    called: Dialect,
+) -> Result<Allocation, ClaimError> {
+    let uid = resource.metadata.uid.clone().unwrap_or_default();
     if uid != id.uid.to_string() {
         return Err(ClaimError::Replaced { claim: id, uid });
     }
-    let Some(allocation) = resource.status.and_then(|status| status.allocation) else {
+    let Some(allocation) = resource.status.as_ref().and_then(|status| status.allocation.as_ref()) else {
         return Err(ClaimError::NotAllocated(id));
     };
-    let devices = allocation.devices.unwrap_or_default();
-    let options = Options::read(devices.config.unwrap_or_default())?;
+    let ours = pool_name(node, called);
+    if let Some(stray) =
+        results_of(resource).find(|result| result.driver == called.driver_name() && result.pool != ours)
+    {
+        let (device, pool) = (stray.device.clone(), stray.pool.clone());
+        return Err(match Dialect::of_pool(&stray.driver, &pool) {
+            Some(_) => ClaimError::OtherPool { device, pool, ours },
+            None => ClaimError::FromBefore { device, pool },
+        });
+    }
 
-    let mut asks = Vec::new();
-    for result in devices.results.into_iter().flatten().filter(|result| result.driver == DRIVER_NAME) {
-        if result.pool != pool {
-            return Err(ClaimError::OtherPool { device: result.device, pool: result.pool, ours: pool.into() });
+    let mut entries: Vec<_> = allocation.devices.iter().flat_map(|devices| devices.config.iter().flatten()).collect();
+    entries.sort_by_key(|entry| entry.source != "FromClass");
+    let results: Vec<_> = results_on(node, resource).collect();
+    let mut asks = results.iter().map(|&(dialect, result)| ask(dialect, result)).collect::<Result<Vec<_>, _>>()?;
+    for entry in entries {
+        let is_served = |dialect: Dialect| dialect == called || results.iter().any(|result| result.0 == dialect);
+        let Some((dialect, config)) = config_in(entry, is_served)? else { continue };
+        let names = entry.requests.as_deref().unwrap_or_default();
+        let covers =
+            |request: &str| names.is_empty() || names.iter().any(|name| name == request || name == parent(request));
+        let covered =
+            asks.iter_mut().zip(&results).filter(|(_, result)| result.0 == dialect && covers(&result.1.request));
+        for (position, (ask, _)) in covered.enumerate() {
+            // The scheduler fills in the names for a class's options.
+            let is_by_name = !names.is_empty() && entry.source != "FromClass";
+            ask.choices.push(Choice { config: config.clone(), is_by_name, position });
         }
-        let request = parent(&result.request).to_owned();
-        if !is_name(&request, 63, "-") {
-            return Err(ClaimError::malformed("request", &request));
-        }
-        let sharing = options.for_request(&result.request).and_then(|options| options.sharing);
-        let memory = result
-            .consumed_capacity
-            .and_then(|consumed| consumed.get("memory")?.0.parse().ok())
-            .map(|Quantity(bytes)| bytes);
-        let (device, admin, share_id) = (result.device, result.admin_access == Some(true), result.share_id);
-        asks.push(Ask { grant: Grant { request, device, admin, share_id, ..Grant::default() }, sharing, memory });
     }
     Ok(Allocation { id, asks })
 }
 
-/// This driver's options with the requests that each is for, the class's before the claim's.
-struct Options(Vec<(Vec<String>, ClaimOptions)>);
-
-impl Options {
-    fn read(mut entries: Vec<DeviceAllocationConfiguration>) -> Result<Self, ClaimError> {
-        entries.sort_by_key(|entry| entry.source != "FromClass");
-        let read = |entry: DeviceAllocationConfiguration| {
-            let opaque = entry.opaque.filter(|opaque| opaque.driver == DRIVER_NAME)?;
-            let origin = if entry.source == "FromClass" { "DeviceClass" } else { "claim" };
-            Some(match ClaimOptions::deserialize(&opaque.parameters.0) {
-                Ok(options) => Ok((entry.requests.unwrap_or_default(), options)),
-                Err(error) => Err(ClaimError::BadOptions { origin, cause: error.to_string() }),
-            })
-        };
-        entries.into_iter().filter_map(read).collect::<Result<_, _>>().map(Self)
+fn ask(dialect: Dialect, result: &DeviceRequestAllocationResult) -> Result<Ask, ClaimError> {
+    let request = parent(&result.request).to_owned();
+    if !is_name(&request, 63, "-") {
+        return Err(ClaimError::malformed("request", &request));
     }
+    let memory = result.consumed_capacity.as_ref().and_then(|consumed| consumed.get("memory")?.0.parse().ok());
+    let (device, admin, share_id) = (result.device.clone(), result.admin_access == Some(true), result.share_id.clone());
+    let grant = Grant { request, device, dialect, admin, share_id, ..Grant::default() };
+    Ok(Ask { grant, choices: Vec::new(), memory: memory.map(|Quantity(bytes)| bytes) })
+}
 
-    /// The last match wins whole.
-    fn for_request(&self, request: &str) -> Option<&ClaimOptions> {
-        let covers =
-            |names: &[String]| names.is_empty() || names.iter().any(|name| name == request || name == parent(request));
-        self.0.iter().rev().find(|(names, _)| covers(names)).map(|(_, options)| options)
-    }
+/// `None` for another driver's options.
+fn config_in(
+    entry: &DeviceAllocationConfiguration,
+    is_served: impl Fn(Dialect) -> bool,
+) -> Result<Option<(Dialect, ClaimConfig)>, ClaimError> {
+    let Some(opaque) = &entry.opaque else { return Ok(None) };
+    let Some(dialect) = Dialect::of_driver(&opaque.driver).filter(|&dialect| is_served(dialect)) else {
+        return Ok(None);
+    };
+    let origin = if entry.source == "FromClass" { "DeviceClass" } else { "claim" };
+    let config =
+        ClaimConfig::read(dialect, &opaque.parameters.0).map_err(|cause| ClaimError::BadOptions { origin, cause })?;
+    Ok(Some((dialect, config)))
 }
 
 /// A prioritized list gives results named `request/subrequest`.
@@ -116,22 +158,24 @@ mod tests {
         let entry = |source, requests: &[&str], interval| {
             let sharing = json!({"strategy": "TimeSlicing", "interval": interval});
             let parameters = json!({"apiVersion": "gpudra.dev/v1", "kind": "GpuConfig", "sharing": sharing});
-            json!({"source": source, "requests": requests, "opaque": {"driver": DRIVER_NAME, "parameters": parameters}})
+            json!({"source": source, "requests": requests, "opaque": {"driver": "gpudra.dev", "parameters": parameters}})
         };
-        let entries = json!([
+        let config = [
             entry("FromClaim", &["a"], "Long"),
             entry("FromClaim", &["b/x"], "Medium"),
-            entry("FromClass", &[], "Short")
-        ]);
-        let options = Options::read(serde_json::from_value(entries).unwrap()).unwrap();
-        for (request, interval) in
-            [("a", Interval::Long), ("a/x", Interval::Long), ("b/x", Interval::Medium), ("b/y", Interval::Short)]
-        {
-            assert_eq!(
-                options.for_request(request).unwrap().sharing,
-                Some(Sharing::TimeSlicing { interval }),
-                "{request}"
-            );
-        }
+            entry("FromClass", &[], "Short"),
+        ];
+        let results = ["a", "a/x", "b/x", "b/y"]
+            .map(|request| json!({"request": request, "driver": "gpudra.dev", "pool": "n/gpudra", "device": "d"}));
+        let status = json!({"allocation": {"devices": {"results": results, "config": config}}});
+        let resource = serde_json::from_value(json!({"metadata": {"uid": "u"}, "spec": {}, "status": status})).unwrap();
+        let id = ClaimRef { uid: "u".to_owned().try_into().unwrap(), namespace: "team".into(), name: "claim".into() };
+
+        let asks = read(id, &resource, "n", Dialect::Native).unwrap().asks;
+        let expected = [Interval::Long, Interval::Long, Interval::Medium, Interval::Short];
+        assert_eq!(
+            Vec::from_iter(asks.iter().map(|ask| ask.choices.last().unwrap().config.clone())),
+            expected.map(|interval| Sharing::TimeSlicing { interval }.into())
+        );
     }
 }

@@ -9,12 +9,13 @@ use std::{
     sync::Arc,
 };
 
-use gpudra_model::{Access, DeviceNode, Inventory, Mount, Problem, Reason, Vendor};
+use gpudra_model::{Access, DeviceNode, Dialect, Inventory, Mount, Problem, Reason, Vendor};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     claim::{Claim, ClaimRef, ClaimUid, Grant},
     disk::Disk,
+    hook::Hook,
 };
 
 /// The newest version that every usable runtime reads.
@@ -28,6 +29,12 @@ const READ_ONLY: &[&str] = &["ro", "nosuid", "nodev", "bind", "rprivate"];
 const WRITABLE: &[&str] = &["rw", "nosuid", "nodev", "noexec", "bind", "rprivate"];
 /// Stops NVIDIA's runtime, where it is the default, from adding every GPU because the image asks for them.
 const NO_OTHER_GPUS: &str = "NVIDIA_VISIBLE_DEVICES=void";
+
+/// It runs outside the container, in the runtime's own namespaces and before the container's root is read-only.
+const HOOK_STAGE: &str = "createRuntime";
+const HOOK_SECONDS: u32 = 30;
+/// Libraries are mounted elsewhere too, and the cache lists them here.
+const CACHED_LIBRARIES: &str = "/usr/lib";
 
 /// A grant with what it takes to use its device today.
 pub(crate) struct Usable<'a> {
@@ -47,11 +54,18 @@ impl Usable<'_> {
 pub(crate) struct CdiDir {
     disk: Arc<dyn Disk>,
     dir: PathBuf,
+    hook: Option<Hook>,
 }
 
 impl CdiDir {
-    pub(crate) fn new(disk: Arc<dyn Disk>, dir: PathBuf) -> Self {
-        Self { disk, dir }
+    pub(crate) fn new(disk: Arc<dyn Disk>, dir: PathBuf, hook: Option<Hook>) -> Self {
+        Self { disk, dir, hook }
+    }
+
+    /// `None` on a node that has no libraries for it to list.
+    pub(crate) fn hook(&self, inventory: &Inventory) -> Option<Result<&Path, Problem>> {
+        let is_needed = Vendor::ALL.into_iter().any(|vendor| !inventory.driver_files(vendor).is_empty());
+        self.hook.as_ref().filter(|_| is_needed).map(Hook::installed)
     }
 
     /// Makes the claim's file say exactly this. It is not synced: the checkpoint can make it again.
@@ -61,7 +75,7 @@ impl CdiDir {
         }
         let path = self.path(&id.uid);
         let write = || {
-            let bytes = serde_json::to_vec(&spec(id, grants, inventory))?;
+            let bytes = serde_json::to_vec(&spec(id, grants, inventory, self.hook(inventory).and_then(Result::ok)))?;
             if self.disk.read(&path)?.as_ref() == Some(&bytes) {
                 return Ok(());
             }
@@ -108,7 +122,13 @@ fn unwritable(path: &Path, error: &io::Error) -> Problem {
 
 /// No part can hold an underscore, so the name can be taken apart again.
 fn grant_name(uid: &ClaimUid, grant: &Grant) -> String {
-    format!("{uid}_{}_{}{}", grant.request, grant.device, if grant.admin { "_admin" } else { "" })
+    let marks =
+        grant.admin.then(|| "admin".into()).into_iter().chain(grant.dialect.vendor().map(|vendor| vendor.to_string()));
+    [uid.to_string(), grant.request.clone(), grant.device.clone()]
+        .into_iter()
+        .chain(marks)
+        .collect::<Vec<_>>()
+        .join("_")
 }
 
 fn driver_name(uid: &ClaimUid, vendor: Vendor) -> String {
@@ -125,7 +145,7 @@ pub(crate) fn marker(id: &ClaimRef, grant: &Grant) -> String {
     format!("{}={}/{}/{}", variable(grant), id.namespace, id.name, grant.request)
 }
 
-fn spec(id: &ClaimRef, grants: &[Usable], inventory: &Inventory) -> Spec {
+fn spec(id: &ClaimRef, grants: &[Usable], inventory: &Inventory, hook: Option<&Path>) -> Spec {
     let for_grant = |Usable { grant, access, .. }: &Usable| {
         let limits = Some(&grant.limits)
             .filter(|limits| !limits.is_empty())
@@ -134,16 +154,20 @@ fn spec(id: &ClaimRef, grants: &[Usable], inventory: &Inventory) -> Spec {
         env.extend(limits.map(|limits| format!("{}{LIMITS_SUFFIX}={limits}", variable(grant))));
         env.extend(access.env.iter().cloned());
         let mounts = access.shared_dirs.iter().map(|mount| Bind::new(mount, WRITABLE)).collect();
-        let edits = Edits { env, device_nodes: access.nodes.iter().map(Node::from).collect(), mounts };
+        let edits =
+            Edits { env, device_nodes: access.nodes.iter().map(Node::from).collect(), mounts, hooks: Vec::new() };
         SpecDevice { name: grant_name(&id.uid, grant), container_edits: edits }
     };
     // Not in the file's common edits, which would also reach a container that has only another vendor's request.
     let for_driver = |vendor: Vendor| {
-        let mounts: Vec<_> = inventory.driver_files(vendor).iter().map(|mount| Bind::new(mount, READ_ONLY)).collect();
-        let needed = !mounts.is_empty() && grants.iter().any(|grant| grant.vendor == vendor);
-        needed.then(|| SpecDevice {
-            name: driver_name(&id.uid, vendor),
-            container_edits: Edits { mounts, ..Edits::default() },
+        let files = inventory.driver_files(vendor);
+        (!files.is_empty() && grants.iter().any(|grant| grant.vendor == vendor)).then(|| {
+            let mounts = files.iter().map(|mount| Bind::new(mount, READ_ONLY)).collect();
+            let hooks = hook.iter().map(|path| HookCall::new(path, files)).collect();
+            SpecDevice {
+                name: driver_name(&id.uid, vendor),
+                container_edits: Edits { mounts, hooks, ..Edits::default() },
+            }
         })
     };
     let mut devices: Vec<_> =
@@ -160,8 +184,15 @@ fn claim_in(uid: ClaimUid, bytes: &[u8]) -> Option<Claim> {
     let mut origin = origin.split('/').map(str::to_owned);
     let grant = |device: &SpecDevice| {
         let mut parts = device.name.split('_').skip(1).map(str::to_owned);
-        let (request, name, admin) = (parts.next()?, parts.next()?, parts.next().is_some_and(|part| part == "admin"));
-        let mut grant = Grant { request, device: name, admin, ..Grant::default() };
+        let (request, name, marks) = (parts.next()?, parts.next()?, parts.collect::<Vec<_>>());
+        let dialect = Dialect::from(marks.last().and_then(|mark| mark.parse().ok()));
+        let mut grant = Grant {
+            request,
+            device: name,
+            admin: marks.iter().any(|mark| mark == "admin"),
+            dialect,
+            ..Grant::default()
+        };
         let prefix = format!("{}{LIMITS_SUFFIX}=", variable(&grant));
         let limits =
             device.container_edits.env.iter().find_map(|line| serde_json::from_str(line.strip_prefix(&prefix)?).ok());
@@ -196,6 +227,30 @@ struct Edits {
     device_nodes: Vec<Node>,
     #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
     mounts: Vec<Bind>,
+    #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
+    hooks: Vec<HookCall>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct HookCall {
+    hook_name: &'static str,
+    path: PathBuf,
+    args: Vec<PathBuf>,
+    env: [&'static str; 1],
+    timeout: u32,
+}
+
+impl HookCall {
+    fn new(path: &Path, files: &[Mount]) -> Self {
+        let libraries = files
+            .iter()
+            .map(|file| &file.container_path)
+            .filter(|path| path.parent() == Some(CACHED_LIBRARIES.as_ref()));
+        let args = ["gpudra-hook".into()].into_iter().chain(libraries.cloned()).collect();
+        // A hook that is given no variable inherits them all.
+        Self { hook_name: HOOK_STAGE, path: path.into(), args, env: ["LANG=C"], timeout: HOOK_SECONDS }
+    }
 }
 
 #[derive(Serialize)]

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use gpudra_model::{Limits, PciAddress};
+use gpudra_model::{Dialect, Limits, PciAddress};
 use serde::{Deserialize, Serialize};
 
 use crate::error::ClaimError;
@@ -68,6 +68,9 @@ pub(crate) struct Grant {
     /// Without its subrequest.
     pub(crate) request: String,
     pub(crate) device: String,
+    /// Says by which driver name, and in which pool, the kubelet knows the device.
+    #[serde(default, skip_serializing_if = "Dialect::is_native")]
+    pub(crate) dialect: Dialect,
     /// Admin access overlaps other claims and keeps nobody out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) admin: bool,

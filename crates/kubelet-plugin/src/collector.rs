@@ -93,7 +93,7 @@ async fn is_gone(service: &Service, claim: &Claim) -> Option<bool> {
     match service.fetch(&claim.id).await {
         Ok(resource) => {
             let is_same = resource.metadata.uid == Some(claim.id.uid.to_string());
-            Some(!is_same || allocation::results_from(&service.pool, &resource).next().is_none())
+            Some(!is_same || allocation::results_on(&service.node, &resource).next().is_none())
         }
         Err(ClaimError::Deleted(_)) => Some(true),
         Err(_) => None,

@@ -17,6 +17,11 @@ pub(crate) enum ClaimError {
     NotAllocated(ClaimRef),
     #[error("device {device} is from pool {pool}, and this node serves {ours}. Let the scheduler place the pod")]
     OtherPool { device: String, pool: String, ours: String },
+    #[error(
+        "device {device} is from pool {pool}, of the driver that gpudra has replaced. Delete the pod, and its claim if \
+         that outlives it"
+    )]
+    FromBefore { device: String, pool: String },
     #[error("the options in the {origin} are not a valid GpuConfig: {cause}. Correct them and create the claim again")]
     BadOptions { origin: &'static str, cause: String },
     #[error("the GpuConfig of request {request} does not suit device {device}: {cause}")]

@@ -9,7 +9,7 @@ use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use gpudra_model::{Device, Inventory};
+use gpudra_model::{Device, Dialect, Inventory};
 use gpudra_proto::health::{
     v1,
     v1alpha1::{
@@ -29,6 +29,7 @@ type Reports = BoxStream<'static, Result<NodeWatchResourcesResponse, Status>>;
 pub(crate) struct HealthStream {
     pub(crate) inventory: watch::Receiver<Option<Arc<Inventory>>>,
     pub(crate) pool: String,
+    pub(crate) dialect: Dialect,
     pub(crate) stop: CancellationToken,
 }
 
@@ -39,7 +40,9 @@ impl HealthStream {
         let reports = stream::unfold(this, async |mut this| {
             timeout(RESEND, this.inventory.changed()).await.unwrap_or(Ok(())).ok()?;
             let inventory = this.inventory.borrow_and_update().clone().unwrap_or_default();
-            let devices = inventory.devices.iter().map(|device| this.health(device)).collect();
+            // Also those of another dialect, which pods from before a change may have under this one.
+            let is_theirs = |device: &&Device| this.dialect.vendor().is_none_or(|vendor| vendor == device.vendor);
+            let devices = inventory.devices.iter().filter(is_theirs).map(|device| this.health(device)).collect();
             Some((Ok(NodeWatchResourcesResponse { devices }), this))
         });
         reports.take_until(self.stop.clone().cancelled_owned()).boxed()

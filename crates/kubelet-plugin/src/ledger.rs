@@ -17,7 +17,9 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use gpudra_model::{Commitment, Hardware, Inventory, Layout, PciAddress, Problem, Reason, Setup, Vendor, lock};
+use gpudra_model::{
+    Commitment, Hardware, Inventory, Layout, Obstacles, PciAddress, Problem, Reason, Setup, Vendor, lock,
+};
 
 use crate::{
     allocation::Allocation,
@@ -60,7 +62,7 @@ struct OpenBooks<'a> {
 }
 
 impl Ledger {
-    pub(crate) fn new(disk: Arc<dyn Disk>, state_dir: PathBuf, cdi_dir: PathBuf, hardware: Arc<dyn Hardware>) -> Self {
+    pub(crate) fn new(disk: Arc<dyn Disk>, state_dir: PathBuf, specs: CdiDir, hardware: Arc<dyn Hardware>) -> Self {
         let checkpoint = Checkpoint::new(Arc::clone(&disk), state_dir.clone());
         let books = Books {
             checkpoint,
@@ -69,7 +71,7 @@ impl Ledger {
             overtaken: false,
             has_loaded: false,
         };
-        Self { books: Mutex::new(books), specs: CdiDir::new(Arc::clone(&disk), cdi_dir), hardware, disk, state_dir }
+        Self { books: Mutex::new(books), specs, hardware, disk, state_dir }
     }
 
     /// Reads the checkpoint, and changes nothing.
@@ -83,6 +85,10 @@ impl Ledger {
 
     pub(crate) fn claims(&self) -> Result<Vec<Claim>, Problem> {
         Ok(self.books()?.checkpoint.claims().cloned().collect())
+    }
+
+    pub(crate) fn obstruct(&self, obstacles: Obstacles) {
+        self.hardware.obstruct(obstacles);
     }
 
     /// Prepares a claim from the checkpoint alone. `None` if it is not there.
@@ -162,6 +168,7 @@ impl Ledger {
         let (mut books, inventory) = (self.books()?, self.hardware.inventory());
         problems.extend(books.checkpoint.flush().err());
         problems.extend(books.checkpoint.damage_reports());
+        problems.extend(self.specs.hook(&inventory).and_then(Result::err));
         for claim in books.checkpoint.claims().filter(|claim| !books.unfinished.contains(&claim.id.uid)) {
             // A device that is gone leaves the spec, for its old numbers may be another GPU's by now.
             let mut grants = Vec::new();

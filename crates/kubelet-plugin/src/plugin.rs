@@ -1,18 +1,15 @@
-//! Wires the services to their sockets and keeps both in order.
+//! Starts the plugin's parts, and keeps the specs and the hardware in order.
 
 use std::{
-    io,
+    collections::BTreeSet,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use gpudra_model::{DRIVER_NAME, Hardware, Inventory, Problem, Reason};
-use gpudra_proto::{
-    dra::dra_plugin_server::DraPluginServer,
-    health::{v1, v1alpha1},
-    registration::registration_server::RegistrationServer,
-};
+use futures_util::future::join_all;
+use gpudra_controller::Overlap;
+use gpudra_model::{DRIVER_NAME, Dialect, Hardware, Inventory, Problem, Reason, Vendor};
 use kube::Client;
 use prometheus_client::registry::Registry;
 use tokio::{
@@ -20,25 +17,22 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tonic::{service::Routes, transport::Server};
 
 use crate::{
+    cdi::CdiDir,
     collector::{self, Suspects},
     disk::RealDisk,
-    health::HealthStream,
+    handover,
+    hook::Hook,
     ledger::Ledger,
+    listener::Listener,
     metrics::Metrics,
     reconfigure,
-    registration::Registrar,
     service::Service,
-    socket::SocketFile,
 };
 
 /// How long calls in progress may take at shutdown. Kubernetes kills the pod after 30 s.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
-const SOCKET_CHECK_PERIOD: Duration = Duration::from_secs(2);
-/// A kubelet that runs calls on a new socket at once.
-const REGISTRATION_GRACE: Duration = Duration::from_secs(4);
 
 pub struct Settings {
     /// The kubelet's root folder, which has the same path for the kubelet and for us.
@@ -46,7 +40,9 @@ pub struct Settings {
     pub cdi_dir: PathBuf,
     /// Where this process sees the node's `/`.
     pub host_mount: PathBuf,
-    pub pool: String,
+    pub node: String,
+    /// The vendors whose GPUs are offered in their own dialect.
+    pub dialects: BTreeSet<Vendor>,
     /// Gives this process sockets of its own, so that two can overlap during an upgrade.
     pub instance: Option<String>,
     /// How often the CDI specs are checked when nothing is known to have changed.
@@ -61,6 +57,7 @@ pub struct Wiring {
     pub inventory: watch::Receiver<Option<Arc<Inventory>>>,
     /// The inventory that the scheduler sees.
     pub published: watch::Receiver<Option<Arc<Inventory>>>,
+    pub overlap: watch::Receiver<Option<Overlap>>,
     /// Of two instances, both answer the kubelet, and only the leading one acts on its own.
     pub leading: watch::Receiver<bool>,
 }
@@ -70,27 +67,13 @@ pub fn state_dir(kubelet_dir: &Path) -> PathBuf {
     kubelet_dir.join("plugins").join(DRIVER_NAME)
 }
 
-impl Settings {
-    fn socket_suffix(&self) -> String {
-        self.instance.as_ref().map_or_else(String::new, |id| format!("-{:08x}", crc32fast::hash(id.as_bytes())))
-    }
-
-    fn service_socket(&self) -> PathBuf {
-        state_dir(&self.kubelet_dir).join(format!("dra{}.sock", self.socket_suffix()))
-    }
-
-    /// The kubelet sends this path, percent-encoded, as the `:authority`. Only before an `@` is a `%` valid there.
-    fn registration_socket(&self) -> PathBuf {
-        self.kubelet_dir.join("plugins_registry").join(format!("{DRIVER_NAME}{}@reg.sock", self.socket_suffix()))
-    }
-}
-
 pub struct Plugin {
     settings: Settings,
     service: Arc<Service>,
     published: watch::Receiver<Option<Arc<Inventory>>>,
     leading: watch::Receiver<bool>,
-    registration_problems: watch::Sender<Vec<Problem>>,
+    overlap: watch::Receiver<Option<Overlap>>,
+    listeners: [Listener; 4],
     ledger_problems: watch::Sender<Vec<Problem>>,
     hardware_problems: watch::Sender<Vec<Problem>>,
     waits: watch::Sender<Vec<Problem>>,
@@ -98,40 +81,38 @@ pub struct Plugin {
 
 impl Plugin {
     pub fn new(settings: Settings, wiring: Wiring, registry: &mut Registry) -> Self {
-        let Wiring { client, hardware, inventory, published, leading } = wiring;
+        let Wiring { client, hardware, inventory, published, overlap, leading } = wiring;
+        let (disk, state_dir) = (Arc::new(RealDisk), state_dir(&settings.kubelet_dir));
+        let specs = CdiDir::new(disk.clone(), settings.cdi_dir.clone(), Some(Hook::new(&state_dir)));
         let service = Arc::new(Service {
             client,
-            pool: settings.pool.clone(),
+            node: settings.node.clone(),
             inventory,
-            ledger: Arc::new(Ledger::new(
-                Arc::new(RealDisk),
-                state_dir(&settings.kubelet_dir),
-                settings.cdi_dir.clone(),
-                hardware,
-            )),
+            ledger: Arc::new(Ledger::new(disk, state_dir, specs, hardware)),
             suspects: Suspects::default(),
             trouble: Notify::new(),
             work: TaskTracker::new(),
             metrics: Metrics::new(registry),
         });
-        let starting = |what: &str| watch::Sender::new(vec![Problem::new(Reason::Starting, what)]);
-        let (registration_problems, ledger_problems) =
-            (starting("the sockets are not open yet"), starting("the GPUs are not surveyed yet"));
         Self {
+            listeners: Dialect::ALL.map(|dialect| Listener::new(&settings, dialect)),
             settings,
             service,
             published,
+            overlap,
             leading,
-            registration_problems,
-            ledger_problems,
+            ledger_problems: watch::Sender::new(vec![Problem::new(Reason::Starting, "the GPUs are not surveyed yet")]),
             hardware_problems: watch::Sender::default(),
             waits: watch::Sender::default(),
         }
     }
 
-    pub fn problems(&self) -> [watch::Receiver<Vec<Problem>>; 4] {
-        [&self.registration_problems, &self.ledger_problems, &self.hardware_problems, &self.waits]
+    pub fn problems(&self) -> Vec<watch::Receiver<Vec<Problem>>> {
+        let of_listeners = self.listeners.iter().map(|listener| &listener.problems);
+        of_listeners
+            .chain([&self.ledger_problems, &self.hardware_problems, &self.waits])
             .map(watch::Sender::subscribe)
+            .collect()
     }
 
     /// Serves the kubelet until `stop`, then finishes the calls in progress.
@@ -142,66 +123,15 @@ impl Plugin {
             let hardware = self.keep_doing(|ledger, _| ledger.refresh_hardware(), &self.hardware_problems);
             tokio::join!(collector::run(&self.service, &self.settings), reconfigure, hardware)
         };
-        stop.run_until_cancelled(async {
-            tokio::join!(self.keep_listening(), self.keep_specs_current(), when_leading)
-        })
-        .await;
+        let served = watch::Sender::default();
+        let listen = join_all(self.listeners.iter().map(|listener| listener.run(&self.service, served.subscribe())));
+        let hand_over = handover::run(&self.service, &self.settings, self.overlap.clone(), &served);
+        stop.run_until_cancelled(async { tokio::join!(listen, hand_over, self.keep_specs_current(), when_leading) })
+            .await;
         self.service.work.close();
         if timeout(DRAIN_TIMEOUT, self.service.work.wait()).await.is_err() {
             tracing::warn!("stopping with calls in progress; the kubelet will repeat them");
         }
-    }
-
-    /// Opens the sockets, and again whenever somebody removes one.
-    async fn keep_listening(&self) {
-        loop {
-            let servers = CancellationToken::new();
-            let _stop_servers = servers.drop_guard_ref();
-            match self.listen(&servers) {
-                Ok(sockets) => {
-                    self.await_registration().await;
-                    while sockets.iter().all(SocketFile::is_in_place) {
-                        sleep(SOCKET_CHECK_PERIOD).await;
-                    }
-                }
-                Err(error) => {
-                    self.registration_problems
-                        .send_replace(vec![Problem::new(Reason::NotRegistered, error.to_string())]);
-                    sleep(SOCKET_CHECK_PERIOD).await;
-                }
-            }
-        }
-    }
-
-    async fn await_registration(&self) {
-        let waiting = format!("the kubelet has not called on {}", self.settings.registration_socket().display());
-        self.registration_problems.send_replace(vec![Problem::new(Reason::Starting, &waiting)]);
-        if timeout(REGISTRATION_GRACE, self.registration_problems.subscribe().changed()).await.is_err() {
-            self.registration_problems.send_replace(vec![Problem::new(Reason::NotRegistered, waiting)]);
-        }
-    }
-
-    /// The registration socket comes second and goes first, so the kubelet never learns of a service that is not there.
-    fn listen(&self, stop: &CancellationToken) -> io::Result<[SocketFile; 2]> {
-        let serve = |path: PathBuf, routes: Routes| {
-            let (file, connections) = SocketFile::bind(&path)?;
-            let server = Server::builder().add_routes(routes);
-            self.service.work.spawn(server.serve_with_incoming_shutdown(connections, stop.clone().cancelled_owned()));
-            io::Result::Ok(file)
-        };
-        let (endpoint, registration) = (self.settings.service_socket(), self.settings.registration_socket());
-        let registrar =
-            Registrar { endpoint: endpoint.display().to_string(), problems: self.registration_problems.clone() };
-        let health = HealthStream {
-            inventory: self.service.inventory.clone(),
-            pool: self.settings.pool.clone(),
-            stop: stop.clone(),
-        };
-        let routes = Routes::new(DraPluginServer::from_arc(Arc::clone(&self.service)))
-            .add_service(v1alpha1::dra_resource_health_server::DraResourceHealthServer::new(health.clone()))
-            .add_service(v1::dra_resource_health_server::DraResourceHealthServer::new(health));
-        let service = serve(endpoint, routes)?;
-        Ok([serve(registration, Routes::new(RegistrationServer::new(registrar)))?, service])
     }
 
     /// The kubelet does not prepare a running pod's claims again, but the runtime reads them at each container restart.

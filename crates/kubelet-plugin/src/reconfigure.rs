@@ -2,17 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use gpudra_model::{Inventory, PciAddress, Problem, Reason, cause_chain};
+use gpudra_controller::node_users;
+use gpudra_model::{Inventory, PciAddress, Problem, Reason};
 use k8s_openapi::api::resource::v1::ResourceClaim;
-use kube::{Api, ResourceExt, api::ListParams};
+use kube::ResourceExt;
 use tokio::{sync::watch, time::timeout};
 
-use crate::{allocation::results_from, claim::ClaimRef, service::Service};
+use crate::{allocation::results_on, claim::ClaimRef, service::Service};
 
 /// How long the slices must have stood, so that the scheduler has seen them and written down what it had decided before.
-const SETTLE: Duration = Duration::from_secs(3);
-const PAGE: u32 = 500;
-const LIST_TIMEOUT: Duration = Duration::from_secs(120);
+pub(crate) const SETTLE: Duration = Duration::from_secs(3);
 
 pub(crate) async fn run(
     service: &Service,
@@ -69,15 +68,16 @@ pub(crate) async fn run(
 
 /// Leaves in `allocated` one claim for each of `gpus` that has any.
 ///
-/// Claims cannot be selected by node, so finding them takes a list of the whole cluster's. That happens only when a GPU
-/// has no known claim left, which is normally once for each change of policy.
+/// It searches only when a GPU has no known claim left, which is normally once for each change of policy.
 async fn check_allocations(
     service: &Service,
     gpus: &[PciAddress],
     allocated: &mut BTreeMap<PciAddress, ClaimRef>,
 ) -> Result<(), String> {
     let gpus_of = |claim: &ResourceClaim| -> Vec<_> {
-        let holdings = results_from(&service.pool, claim).filter(|result| result.admin_access != Some(true));
+        let holdings = results_on(&service.node, claim)
+            .map(|(_, result)| result)
+            .filter(|result| result.admin_access != Some(true));
         holdings.filter_map(|result| PciAddress::from_device_name(&result.device)).collect()
     };
     for (gpu, claim) in std::mem::take(allocated) {
@@ -89,22 +89,11 @@ async fn check_allocations(
         return Ok(());
     }
 
-    let (claims, mut page) = (Api::<ResourceClaim>::all(service.client.clone()), ListParams::default().limit(PAGE));
-    loop {
-        let listed = timeout(LIST_TIMEOUT, claims.list(&page)).await.map_err(|error| error.to_string())?;
-        let listed = listed.map_err(|error| cause_chain(&error))?;
-        for claim in &listed {
-            let (namespace, uid, name) =
-                (claim.namespace().unwrap_or_default(), claim.uid().unwrap_or_default(), claim.name_any());
-            for gpu in gpus_of(claim) {
-                let id =
-                    gpudra_proto::dra::Claim { namespace: namespace.clone(), uid: uid.clone(), name: name.clone() };
-                allocated.insert(gpu, ClaimRef::try_from(id).map_err(|error| error.to_string())?);
-            }
-        }
-        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            return Ok(());
-        }
+    for claim in node_users(&service.client, &service.node, |_, _| false, true).await?.claims {
+        let (namespace, uid) = (claim.namespace().unwrap_or_default(), claim.uid().unwrap_or_default());
+        let id = ClaimRef::try_from(gpudra_proto::dra::Claim { namespace, uid, name: claim.name_any() });
+        let id = id.map_err(|error| error.to_string())?;
+        allocated.extend(gpus_of(&claim).into_iter().map(|gpu| (gpu, id.clone())));
     }
+    Ok(())
 }

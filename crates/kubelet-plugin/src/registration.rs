@@ -1,6 +1,6 @@
 //! Tells the kubelet who we are and where to call us.
 
-use gpudra_model::{DRIVER_NAME, Problem, Reason};
+use gpudra_model::{Dialect, Problem, Reason};
 use gpudra_proto::registration::{
     InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse, registration_server::Registration,
 };
@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
 pub(crate) struct Registrar {
+    pub(crate) dialect: Dialect,
     pub(crate) endpoint: String,
     pub(crate) problems: watch::Sender<Vec<Problem>>,
 }
@@ -17,7 +18,7 @@ impl Registration for Registrar {
     async fn get_info(&self, _: Request<InfoRequest>) -> Result<Response<PluginInfo>, Status> {
         Ok(Response::new(PluginInfo {
             r#type: "DRAPlugin".into(),
-            name: DRIVER_NAME.into(),
+            name: self.dialect.driver_name().into(),
             endpoint: self.endpoint.clone(),
             supported_versions: ["v1.DRAPlugin", "v1alpha1.DRAResourceHealth", "v1.DRAResourceHealth"]
                 .map(String::from)
@@ -31,7 +32,7 @@ impl Registration for Registrar {
     ) -> Result<Response<RegistrationStatusResponse>, Status> {
         let RegistrationStatus { plugin_registered, error } = request.into_inner();
         self.problems.send_replace(if plugin_registered {
-            tracing::info!("registered with the kubelet");
+            tracing::info!(driver = self.dialect.driver_name(), "registered with the kubelet");
             Vec::new()
         } else {
             vec![Problem::new(Reason::NotRegistered, format!("the kubelet refused gpudra: {error}"))]

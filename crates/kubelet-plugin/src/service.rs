@@ -7,7 +7,8 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
-use gpudra_model::{Inventory, cause_chain};
+use gpudra_controller::pool_name;
+use gpudra_model::{Dialect, Inventory, cause_chain};
 use gpudra_proto::dra::{
     self, NodePrepareResourceResponse, NodePrepareResourcesRequest, NodePrepareResourcesResponse,
     NodeUnprepareResourceResponse, NodeUnprepareResourcesRequest, NodeUnprepareResourcesResponse,
@@ -38,10 +39,12 @@ const API_TIMEOUT: Duration = Duration::from_secs(15);
 const SECOND_OPINION: Duration = Duration::from_secs(1);
 const RESTORE_TIMEOUT: Duration = Duration::from_secs(30);
 const CLAIMS_AT_ONCE: usize = 16;
+/// The kubelet sends one pod's claims in a call.
+const MAX_CLAIMS: usize = 512;
 
 pub(crate) struct Service {
     pub(crate) client: Client,
-    pub(crate) pool: String,
+    pub(crate) node: String,
     pub(crate) inventory: watch::Receiver<Option<Arc<Inventory>>>,
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) suspects: Suspects,
@@ -65,11 +68,11 @@ impl Service {
         let _ = self.inventory.clone().wait_for(Option::is_some).await;
     }
 
-    async fn prepare(&self, claim: dra::Claim) -> Result<Vec<Prepared>, ClaimError> {
+    async fn prepare(&self, claim: dra::Claim, called: Dialect) -> Result<Vec<Prepared>, ClaimError> {
         let id = ClaimRef::try_from(claim)?;
         self.first_survey().await;
         let (uid, mut fetch) = (id.uid.clone(), std::pin::pin!(self.fetch(&id)));
-        let read = |resource| allocation::read(id.clone(), resource, &self.pool);
+        let read = |resource| allocation::read(id.clone(), &resource, &self.node, called);
         // The API server is asked even about a known claim, which may have been allocated anew after a lost unprepare.
         let allocation = match timeout(SECOND_OPINION, &mut fetch).await.map(|fetched| fetched.and_then(read)) {
             Ok(Ok(allocation)) => allocation,
@@ -118,7 +121,13 @@ impl Service {
         operation: &'static str,
         claims: Vec<dra::Claim>,
         work: impl Fn(dra::Claim) -> F,
-    ) -> HashMap<String, Result<T, String>> {
+    ) -> Result<HashMap<String, Result<T, String>>, Status> {
+        if claims.len() > MAX_CLAIMS {
+            return Err(Status::resource_exhausted(format!(
+                "a call can have {MAX_CLAIMS} claims, and this has {}",
+                claims.len()
+            )));
+        }
         let one = |claim: dra::Claim| async {
             let (uid, started) = (claim.uid.clone(), Instant::now());
             let span = tracing::error_span!("claim", operation, namespace = claim.namespace, claim = claim.name, uid);
@@ -132,12 +141,27 @@ impl Service {
             }
             (uid, outcome.map_err(|error| error.to_string()))
         };
-        stream::iter(claims).map(one).buffered(CLAIMS_AT_ONCE).collect().await
+        Ok(stream::iter(claims).map(one).buffered(CLAIMS_AT_ONCE).collect().await)
     }
+}
 
-    fn device(&self, (grant, cdi_device_ids): Prepared) -> dra::Device {
-        let (request_names, pool_name) = (vec![grant.request], self.pool.clone());
-        dra::Device { request_names, pool_name, device_name: grant.device, cdi_device_ids, share_id: grant.share_id }
+/// The service as the kubelet knows it by one driver name.
+pub(crate) struct Endpoint {
+    pub(crate) service: Arc<Service>,
+    pub(crate) dialect: Dialect,
+}
+
+impl Endpoint {
+    fn device(&self, (grant, cdi_device_ids): Prepared) -> Option<dra::Device> {
+        let Grant { request, device: device_name, share_id, dialect, .. } = grant;
+        let (request_names, pool_name) = (vec![request], pool_name(&self.service.node, dialect));
+        (dialect == self.dialect).then_some(dra::Device {
+            request_names,
+            pool_name,
+            device_name,
+            cdi_device_ids,
+            share_id,
+        })
     }
 }
 
@@ -146,19 +170,22 @@ fn device_list<'a>(grants: impl IntoIterator<Item = &'a Grant>) -> String {
 }
 
 #[tonic::async_trait]
-impl DraPlugin for Service {
+impl DraPlugin for Endpoint {
     async fn node_prepare_resources(
         &self,
         request: Request<NodePrepareResourcesRequest>,
     ) -> Result<Response<NodePrepareResourcesResponse>, Status> {
         let reply = |outcome: Result<Vec<Prepared>, String>| match outcome {
             Ok(prepared) => NodePrepareResourceResponse {
-                devices: prepared.into_iter().map(|prepared| self.device(prepared)).collect(),
+                devices: prepared.into_iter().filter_map(|prepared| self.device(prepared)).collect(),
                 error: String::new(),
             },
             Err(error) => NodePrepareResourceResponse { devices: Vec::new(), error },
         };
-        let outcomes = self.each("prepare", request.into_inner().claims, |claim| self.prepare(claim)).await;
+        let outcomes = self
+            .service
+            .each("prepare", request.into_inner().claims, |claim| self.service.prepare(claim, self.dialect))
+            .await?;
         let claims = outcomes.into_iter().map(|(uid, outcome)| (uid, reply(outcome))).collect();
         Ok(Response::new(NodePrepareResourcesResponse { claims }))
     }
@@ -169,7 +196,8 @@ impl DraPlugin for Service {
     ) -> Result<Response<NodeUnprepareResourcesResponse>, Status> {
         let reply =
             |outcome: Result<(), String>| NodeUnprepareResourceResponse { error: outcome.err().unwrap_or_default() };
-        let outcomes = self.each("unprepare", request.into_inner().claims, |claim| self.unprepare(claim)).await;
+        let outcomes =
+            self.service.each("unprepare", request.into_inner().claims, |claim| self.service.unprepare(claim)).await?;
         let claims = outcomes.into_iter().map(|(uid, outcome)| (uid, reply(outcome))).collect();
         Ok(Response::new(NodeUnprepareResourcesResponse { claims }))
     }

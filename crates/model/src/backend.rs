@@ -4,7 +4,10 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Commitment, Device, Gpu, Inventory, Limits, PciAddress, PciFunction, Problem, Reading, Step, Vendor};
+use crate::{
+    Commitment, Device, Gpu, Inventory, Limits, Obstacles, PciAddress, PciFunction, Problem, Reading, Step, Usage,
+    Vendor,
+};
 
 /// One vendor's GPUs on one machine.
 pub trait Backend: Send + Sync {
@@ -22,6 +25,11 @@ pub trait Backend: Send + Sync {
     fn still_holds(&self, _: &Gpu, _: &Step) -> bool {
         true
     }
+
+    /// Asks the GPUs what they are doing. It may block for a while.
+    fn usage(&self, _: &[&Gpu]) -> Vec<Usage> {
+        Vec::new()
+    }
 }
 
 /// A node's GPUs, as the part that hands them out sees them.
@@ -35,6 +43,9 @@ pub trait Hardware: Send + Sync {
 
     /// Tells the inventory what the checkpoint says: the state of each GPU, and which are held by claims.
     fn commit(&self, commitments: &BTreeMap<PciAddress, Commitment>, held: BTreeSet<PciAddress>);
+
+    /// Tells the inventory what keeps GPUs from being offered. Nothing is published before the first word of it.
+    fn obstruct(&self, _: Obstacles) {}
 
     fn boot_id(&self) -> &str;
 }

@@ -1,6 +1,8 @@
 use std::{collections::BTreeMap, fmt};
 
-use crate::{Counters, Cut, Gpu, Handle, Partition, PciAddress, Problem, Vendor, Version};
+use crate::{
+    Counters, Cut, Dialect, Gpu, Handle, Partition, PciAddress, Problem, Surface, Vendor, Version, plain_text,
+};
 
 /// The API server's limit, in bytes, on a string attribute.
 const MAX_STRING: usize = 64;
@@ -25,6 +27,9 @@ pub struct Device {
     pub handle: Option<Handle>,
     pub attributes: BTreeMap<&'static str, Value>,
     pub capacity: BTreeMap<&'static str, u64>,
+    pub dialect: Dialect,
+    /// What a vendor's dialect shows in place of `attributes` and `capacity`.
+    pub(crate) translation: Option<Surface>,
     /// The counter set that it draws on, and how much.
     pub consumes: Option<(String, Counters)>,
     pub taints: Vec<Taint>,
@@ -60,6 +65,16 @@ impl Taint {
 }
 
 impl Device {
+    /// Its attributes and capacity as they are published.
+    pub fn surface(&self) -> Surface {
+        let own = || Surface { attributes: self.attributes.clone(), capacity: self.capacity.clone() };
+        self.translation.clone().unwrap_or_else(own)
+    }
+
+    pub(crate) fn compute_units(&self) -> u64 {
+        self.capacity.get("computeUnits").copied().unwrap_or(0)
+    }
+
     pub fn sickness(&self) -> Option<&Problem> {
         self.taints.iter().find(|taint| taint.key == Taint::UNHEALTHY).map(|taint| &taint.problem)
     }
@@ -98,8 +113,8 @@ pub enum Value {
 
 impl Value {
     /// Hardware supplies these strings, and one that is too long would void the whole slice.
-    fn text(text: impl fmt::Display) -> Self {
-        let mut text = text.to_string().replace(char::is_control, " ");
+    pub(crate) fn text(text: impl fmt::Display) -> Self {
+        let mut text = plain_text(&text.to_string());
         text.truncate(text.floor_char_boundary(MAX_STRING));
         Self::String(text)
     }
@@ -158,6 +173,8 @@ impl Gpu {
             handle,
             attributes: self.attributes(part, address),
             capacity: [("memory", memory.unwrap_or(0)), ("computeUnits", units.unwrap_or(0).into())].into(),
+            dialect: Dialect::Native,
+            translation: None,
             consumes: None,
             taints: Vec::new(),
             offered: true,
@@ -190,6 +207,8 @@ impl Gpu {
             ("computeCapability", self.compute_capability.map(Value::Version)),
             ("numaNode", self.pci.numa_node.map(|node| Value::Int(node.into()))),
             ("linkGroup", self.link_group.as_ref().map(Value::text)),
+            // Intel's two drivers have an extended resource each.
+            ("kernelDriver", self.pci.driver.as_ref().filter(|_| self.pci.vendor == Vendor::Intel).map(Value::text)),
             ("resource.kubernetes.io/pcieRoot", self.pci.pcie_root.as_ref().map(Value::text)),
         ];
         always.into_iter().chain(where_known.into_iter().filter_map(|(name, value)| Some((name, value?)))).collect()

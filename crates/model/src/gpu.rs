@@ -21,6 +21,16 @@ impl Vendor {
             Self::Intel => 0x8086,
         }
     }
+
+    /// The vendor whose device plugin counts GPUs, or parts of them, as this resource. NVIDIA's NICs share its domain.
+    pub fn of_resource(name: &str) -> Option<Self> {
+        match name.split_once('/')? {
+            ("nvidia.com", kind) if kind.starts_with("gpu") || kind.starts_with("mig-") => Some(Self::Nvidia),
+            ("amd.com", kind) if kind.starts_with("gpu") || kind.contains("px_nps") => Some(Self::Amd),
+            ("gpu.intel.com", "i915" | "xe") => Some(Self::Intel),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for Vendor {
@@ -73,6 +83,21 @@ pub struct Gpu {
     pub counters: Counters,
     /// Whether going from whole to partitioned, or back, takes a GPU reset.
     pub switch_needs_reset: bool,
+    #[serde(default)]
+    pub details: Details,
+}
+
+/// What only a vendor's dialect and labels show.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    /// As the vendor writes it: `580.65.06`.
+    pub driver_version: Option<String>,
+    pub brand: Option<String>,
+    pub addressing_mode: Option<String>,
+    pub simds_per_unit: Option<u32>,
+    /// `nps1`
+    pub memory_mode: Option<String>,
 }
 
 impl Gpu {
@@ -97,6 +122,7 @@ impl Gpu {
             cuts: Vec::new(),
             counters: Counters::new(),
             switch_needs_reset: false,
+            details: Details::default(),
         }
     }
 
@@ -162,6 +188,18 @@ pub struct Cut {
     pub uses: Counters,
     /// Whether the hardware has it now, usable or not.
     pub exists: bool,
+    #[serde(default)]
+    pub engines: Engines,
+}
+
+/// What a MIG profile has beside its multiprocessors.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Engines {
+    pub copy: u32,
+    pub decoders: u32,
+    pub encoders: u32,
+    pub jpeg: u32,
+    pub optical_flow: u32,
 }
 
 /// A partition that a GPU has.

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    CORDON_PREFIX, Cluster, Commitment, Counters, Device, Features, Gpu, HealthLog, Layout, Mount, PciAddress,
-    PciFunction, Plan, Policy, Problem, Reason, Signal, Survey, Taint, UNCORDON_PREFIX, Vendor, offer::Offer,
+    CORDON_PREFIX, Cluster, Commitment, Counters, Device, Dialect, Features, Gpu, HealthLog, Layout, Mount, Obstacle,
+    Obstacles, PciAddress, PciFunction, Plan, Policy, Problem, Reason, Signal, Survey, Taint, UNCORDON_PREFIX, Vendor,
+    node_labels::node_labels, offer::Offer,
 };
 
 /// The latest word from each source.
@@ -17,6 +18,10 @@ pub struct Inputs {
     /// `None` while there has never been a good one, so that nothing is offered which it might have ignored.
     pub policy: Option<Policy>,
     pub commitments: BTreeMap<PciAddress, Commitment>,
+    /// The vendors whose GPUs are offered in their own dialect.
+    pub dialects: BTreeSet<Vendor>,
+    /// `None` until it is known who else holds the GPUs.
+    pub obstacles: Option<Obstacles>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,10 +36,13 @@ pub struct Inventory {
     /// The plans that wait for a GPU's claims to end.
     pub next_plans: BTreeMap<PciAddress, Plan>,
     pub problems: Vec<Problem>,
-    /// `None` until the cluster has answered. Its labels and cordons are unknown so long, and nothing is published.
+    /// `None` until the cluster has answered. Labels, cordons and holders are unknown so long, and nothing is published.
     pub features: Option<Features>,
     /// GPUs are present or expected, and none of them works.
     pub nothing_works: bool,
+    /// GPUs are withheld until pods or claims have ended, which no watch will tell.
+    pub awaits_holders: bool,
+    pub node_labels: BTreeMap<String, String>,
     driver_files: BTreeMap<Vendor, Vec<Mount>>,
 }
 
@@ -54,7 +62,13 @@ impl Inventory {
 
 impl Inputs {
     pub fn new(boot_id: &str, health: HealthLog, policy: Option<Policy>) -> Self {
-        Self { health: health.for_boot(boot_id), boot_id: boot_id.into(), policy, ..Self::default() }
+        Self {
+            health: health.for_boot(boot_id),
+            boot_id: boot_id.into(),
+            policy,
+            obstacles: Some(Obstacles::new()),
+            ..Self::default()
+        }
     }
 
     pub fn health(&self) -> &HealthLog {
@@ -102,8 +116,8 @@ impl Inputs {
 
     pub fn inventory(&self) -> Inventory {
         let (policy, cluster) = (self.policy.clone().unwrap_or_default(), self.cluster.clone().unwrap_or_default());
-        let mut inventory =
-            Inventory { features: self.cluster.as_ref().map(|cluster| cluster.features), ..Inventory::default() };
+        let features = self.obstacles.as_ref().and(self.cluster.as_ref()).map(|cluster| cluster.features);
+        let mut inventory = Inventory { features, ..Inventory::default() };
         let mut broken = 0;
         for (&vendor, survey) in &self.surveys {
             inventory.driver_files.insert(vendor, survey.driver_files.clone());
@@ -127,11 +141,18 @@ impl Inputs {
             broken += inventory.problems[before..].iter().filter(|problem| problem.gpu.is_some()).count();
         }
 
+        let (ignored, served): (Vec<_>, Vec<_>) =
+            self.health.known().partition(|gpu| policy.rule_for(gpu, &cluster.labels).ignore);
+        inventory.node_labels = node_labels(&served);
         let mut working = 0;
         for gpu in self.health.known() {
-            match self.add_gpu(&mut inventory, gpu, &policy, &cluster) {
-                Some(true) => working += 1,
-                Some(false) => broken += 1,
+            let obstacle = self.obstacle_to(gpu, &ignored).filter(|_| served.contains(&gpu));
+            inventory.awaits_holders |= obstacle.is_some_and(|obstacle| *obstacle != Obstacle::RivalSlices);
+            let problem = obstacle.map(|obstacle| obstacle.problem(gpu.pci.vendor));
+            inventory.problems.extend(problem.filter(|problem| !inventory.problems.contains(problem)));
+            match self.add_gpu(&mut inventory, gpu, &policy, &cluster, obstacle.is_some()) {
+                Some(true) if obstacle.is_none_or(Obstacle::is_ours) => working += 1,
+                Some(_) => broken += 1,
                 None => {}
             }
         }
@@ -146,14 +167,40 @@ impl Inputs {
         inventory
     }
 
+    /// Where the policy leaves some of a vendor's GPUs to another plugin, that plugin's slices are no obstacle, and its
+    /// pods only to a GPU that gpudra has never had.
+    fn obstacle_to(&self, gpu: &Gpu, ignored: &[&Gpu]) -> Option<&Obstacle> {
+        let (vendor, address) = (gpu.pci.vendor, gpu.pci.address);
+        let labels = self.cluster.as_ref().map(|cluster| &cluster.labels);
+        let is_left_out =
+            |pci| self.policy.as_ref().zip(labels).is_some_and(|(policy, labels)| policy.ignores_unseen(pci, labels));
+        let is_divided = || {
+            !self.dialects.contains(&vendor)
+                && (ignored.iter().any(|other| other.pci.vendor == vendor)
+                    || self.surveys.get(&vendor).is_some_and(|survey| survey.present.iter().any(is_left_out)))
+        };
+        self.obstacles.as_ref()?.get(&vendor).filter(|obstacle| match obstacle {
+            Obstacle::RivalSlices => !is_divided(),
+            Obstacle::RivalPods(_) => !is_divided() || !self.commitments.contains_key(&address),
+            _ => true,
+        })
+    }
+
     /// Whether the GPU works, or `None` if the policy ignores it.
-    fn add_gpu(&self, inventory: &mut Inventory, gpu: &Gpu, policy: &Policy, cluster: &Cluster) -> Option<bool> {
+    fn add_gpu(
+        &self,
+        inventory: &mut Inventory,
+        gpu: &Gpu,
+        policy: &Policy,
+        cluster: &Cluster,
+        is_obstructed: bool,
+    ) -> Option<bool> {
         let (address, rule) = (gpu.pci.address, policy.rule_for(gpu, &cluster.labels));
         let commitment = self.commitments.get(&address);
         let made = commitment.map(|commitment| commitment.made_in(&self.boot_id)).unwrap_or_default();
         let reachable = inventory.gpus.contains_key(&address);
 
-        let can_decide = self.cluster.is_some() && self.policy.is_some() && reachable;
+        let can_decide = inventory.features.is_some() && self.policy.is_some() && reachable && !is_obstructed;
         let (wanted, shortfall) =
             if can_decide { Plan::wanted(&rule, gpu, &made, &cluster.features) } else { (None, None) };
         // A GPU with no commitment has never been offered, so no claim can stand in a plan's way.
@@ -186,9 +233,13 @@ impl Inputs {
             }));
         let works = reachable && sickness.is_none() && !has_nothing && self.policy.is_some();
         let taints: Vec<_> = [change, cordon, sickness].into_iter().flatten().collect();
+        let dialect = Dialect::from(self.dialects.get(&gpu.pci.vendor).copied());
         let may_offer = !rule.ignore
+            && !is_obstructed
             && self.policy.is_some()
             && if taints.is_empty() { reachable } else { cluster.features.taints };
+        let shared: BTreeSet<_> =
+            offer.devices.iter().filter(|device| device.share.is_some()).map(|device| device.unit.clone()).collect();
         for device in &mut offer.devices {
             // The kernel has room for only so many DRM devices, and leaves out the rest of a mode's partitions.
             let is_left_out = device.handle.is_none() && plan.layout != Layout::OnDemand && !is_unmade;
@@ -198,8 +249,11 @@ impl Inputs {
                 }),
             );
             device.handle = device.handle.filter(|_| reachable);
-            device.offered = may_offer && !is_left_out;
+            // A vendor's class cannot tell a share from the whole, which would always be taken first.
+            let hides_shares = !dialect.is_native() && device.share.is_none() && shared.contains(&device.unit);
+            device.offered = may_offer && !is_left_out && !hides_shares;
             device.taints.clone_from(&taints);
+            (device.dialect, device.translation) = (dialect, dialect.translate(device, gpu));
         }
 
         inventory.devices.extend(offer.devices);

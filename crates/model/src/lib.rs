@@ -4,12 +4,15 @@ mod backend;
 mod claim_options;
 mod cluster;
 mod device;
+mod dialect;
 #[cfg(test)]
 mod fixtures;
 mod gpu;
+mod handover;
 mod health;
 mod inventory;
 mod limits;
+mod node_labels;
 mod offer;
 mod pci;
 mod plan;
@@ -18,29 +21,34 @@ mod problem;
 mod quantity;
 mod setup;
 mod text;
+mod usage;
 mod version;
 mod xid;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use backend::{Access, Backend, DeviceNode, Hardware, Mount, Signal, SignalSink, Survey};
-pub use claim_options::{ClaimOptions, Interval, Sharing};
+pub use claim_options::{ClaimConfig, ClaimOptions, Interval, Sharing};
 pub use cluster::{CORDON_PREFIX, Cluster, Features, RELEASE_ANNOTATION, UNCORDON_PREFIX};
 pub use device::{Device, Share, Taint, Value};
-pub use gpu::{Counters, Cut, Gpu, Handle, Partition, Partitioning, Vendor};
+pub use dialect::{Dialect, Surface};
+pub use gpu::{Counters, Cut, Details, Engines, Gpu, Handle, Partition, Partitioning, Vendor};
+pub use handover::{Obstacle, Obstacles};
 pub use health::{HealthLog, Reading};
 pub use inventory::{Inputs, Inventory};
 pub use limits::Limits;
+pub use node_labels::NODE_LABEL_PREFIXES;
 pub use pci::{PciAddress, PciFunction, PciId};
 pub use plan::{Layout, Plan};
 pub use policy::Policy;
 pub use problem::{Problem, Reason, cause_chain};
 pub use quantity::Quantity;
 pub use setup::{Commitment, Setup, Step};
-pub use text::ParseError;
+pub use text::{ParseError, plain_text};
+pub use usage::Usage;
 pub use version::Version;
 
-/// The name under which the kubelet and the scheduler know this driver.
+/// The name under which the kubelet and the scheduler know this driver, unless it speaks a [`Dialect`].
 pub const DRIVER_NAME: &str = "gpudra.dev";
 
 /// Locks `mutex` even after a thread has panicked with it: one claim's failure must not stop every other.

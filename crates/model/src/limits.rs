@@ -102,7 +102,7 @@ fn mps(
 }
 
 fn mask(device: &Device, percent: Option<u32>, neighbours: &[&Limits]) -> Result<Limits, String> {
-    let total = device.capacity.get("computeUnits").and_then(|&units| u16::try_from(units).ok()).map_or(0, u32::from);
+    let total = u16::try_from(device.compute_units()).map_or(0, u32::from);
     let count = percent.map_or(total / device.share.map_or(1, |share| share.count), |percent| total * percent / 100);
     // From gfx10 on, compute units work in pairs.
     let count = (count & !1).max(2);

@@ -1,6 +1,6 @@
 use std::{error::Error, fmt};
 
-use crate::PciAddress;
+use crate::{PciAddress, plain_text};
 
 /// Something that is wrong on a node. It always has a cause and a cure.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +29,7 @@ impl Problem {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.prefix())?;
-        write!(f, "{}. {}", self.cause.replace(char::is_control, " ").trim_end_matches('.'), self.reason.cure())
+        write!(f, "{}. {}", plain_text(&self.cause).trim_end_matches('.'), self.reason.cure())
     }
 }
 
@@ -89,6 +89,8 @@ reasons! {
     ForeignPartitions => "Remove those partitions yourself, or drop `partitions` from the policy's rule.",
     FeatureMissing => "Turn the feature gate on in the API server, scheduler, controller manager and kubelets, or use a fixed layout.",
     Reconfiguring => "Wait for those claims to end, or delete their pods.",
+    HeldFromBefore => "Drain the node, or delete those pods; gpudra then offers the GPUs by itself.",
+    ChangingDialect => "Drain the node, or delete the pods of those claims; gpudra then offers the GPUs by itself.",
     SetupFailed => "End any process that uses the GPU outside Kubernetes, and read `dmesg`; gpudra keeps trying.",
     MpsUnavailable => "Set the Helm value mps.enabled, and read the log of this node's gpudra-mps pod.",
     ClaimedDeviceUnusable => "Bring the GPU back, or delete the pods that use the claim.",
@@ -99,6 +101,8 @@ reasons! {
     CheckpointTooNew => "Run the newer gpudra again, or drain the node and delete the checkpoint.",
     CheckpointDamaged => "Check the node's disk, then delete the copy to end this warning.",
     CdiSpecsUnwritable => "Make --cdi-dir (Helm value cdiDir) a writable folder with free space.",
+    HookUnusable => "Let programs run from the kubelet's folder; until then libraries load, and `ldconfig -p` lacks them.",
+    LabelsNotAccepted => "Set the Helm value nodeLabels, which grants the right to label the Node, or drop --node-labels.",
     KubeletNotFound => "Give the kubelet's root folder as --kubelet-dir (Helm value kubeletDir).",
     KubeletTooOld => "Upgrade the kubelet to 1.34.2 or later.",
     CdiDisabled => "Use containerd 2, containerd 1.7.2 or later with `enable_cdi = true`, or CRI-O 1.28 or later.",
@@ -119,7 +123,12 @@ impl Reason {
     pub fn is_notice(self) -> bool {
         matches!(
             self,
-            Self::Starting | Self::DriverReleased | Self::Cordoned | Self::Reconfiguring | Self::DeviceNodeNotCreated
+            Self::Starting
+                | Self::DriverReleased
+                | Self::Cordoned
+                | Self::Reconfiguring
+                | Self::ChangingDialect
+                | Self::DeviceNodeNotCreated
         )
     }
 }

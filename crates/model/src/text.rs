@@ -18,6 +18,12 @@ impl ParseError {
     }
 }
 
+/// Text that others chose, with nothing in it that a terminal or a reader of lines would act on.
+pub fn plain_text(text: &str) -> String {
+    let reorders_or_breaks = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.replace(|c: char| c.is_control() || reorders_or_breaks(c), " ")
+}
+
 /// Serialises a type through its `Display` and `FromStr`.
 macro_rules! serde_as_text {
     ($type:ty) => {

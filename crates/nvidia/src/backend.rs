@@ -7,7 +7,8 @@ use std::{
 
 use gpudra_host::{Host, sysfs::Fields};
 use gpudra_model::{
-    Access, Backend, Device, Gpu, Limits, PciAddress, PciFunction, Problem, Reason, SignalSink, Step, Survey, Vendor,
+    Access, Backend, Device, Gpu, Limits, PciAddress, PciFunction, Problem, Reason, SignalSink, Step, Survey, Usage,
+    Vendor,
 };
 
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
     lock, mps, nodes,
     nvml::NvmlError,
     steps,
-    worker::{Inspect, Locate, Start, Worker},
+    worker::{Inspect, Locate, Measure, Start, Worker},
 };
 
 /// No machine has more. It bounds what a confused library can make us do.
@@ -179,6 +180,11 @@ impl Backend for Nvidia {
         let nodes = nodes::device_nodes(&self.host, with_own_nodes.as_ref().unwrap_or(&self.host), device)?;
         let access = if limits.mps { mps::client_access(&self.host, &device.unit, limits) } else { Access::default() };
         Ok(Access { nodes, ..access })
+    }
+
+    fn usage(&self, gpus: &[&Gpu]) -> Vec<Usage> {
+        let Some(session) = self.session() else { return Vec::new() };
+        session.worker.ask_all(gpus.iter().map(|gpu| Measure { gpu: gpu.pci.address })).into_iter().flatten().collect()
     }
 
     fn still_holds(&self, gpu: &Gpu, step: &Step) -> bool {

@@ -13,8 +13,8 @@ pub(crate) fn of(gpu: &GpuFacts) -> (Vec<Cut>, Counters) {
     for (profile, instances) in &gpu.mig_profiles {
         let name = name(gpu, profile);
         let mut shared = Counters::from([("compute-slices".into(), profile.compute_slices.into())]);
-        if profile.flow_accelerators > 0 {
-            shared.insert("flow-accelerators".into(), profile.flow_accelerators.into());
+        if profile.engines.optical_flow > 0 {
+            shared.insert("flow-accelerators".into(), profile.engines.optical_flow.into());
         } else if (profile.max_instances as usize) < profile.placements.len() {
             let limit = format!("profile-{}", profile.id);
             counters.insert(limit.clone(), profile.max_instances.into());
@@ -35,6 +35,7 @@ pub(crate) fn of(gpu: &GpuFacts) -> (Vec<Cut>, Counters) {
                 compute_units: Some(profile.multiprocessors),
                 uses,
                 exists: instances.contains(&start),
+                engines: profile.engines,
             });
         }
     }

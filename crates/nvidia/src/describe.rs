@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpudra_model::{Gpu, Handle, Partition, Partitioning, PciAddress, PciFunction, Reading, Reason, Version};
+use gpudra_model::{Details, Gpu, Handle, Partition, Partitioning, PciAddress, PciFunction, Reading, Reason, Version};
 
 use crate::{
     cuts,
@@ -30,6 +30,15 @@ pub(crate) fn gpu(pci: PciFunction, system: &SystemFacts, facts: &GpuFacts, link
         cuts,
         counters,
         switch_needs_reset: facts.mig_enabled.is_some() && capability.is_none_or(|(major, _)| major < 9),
+        details: Details {
+            driver_version: system.driver_version.clone(),
+            brand: facts.brand.and_then(brand).map(str::to_owned),
+            addressing_mode: facts
+                .addressing_mode
+                .and_then(|mode| ["None", "HMM", "ATS"].get(mode as usize))
+                .map(|&mode| mode.into()),
+            ..Details::default()
+        },
         ..Gpu::new(pci, Handle::Nvidia { minor: facts.minor })
     }
 }
@@ -114,6 +123,12 @@ fn architecture(code: u32) -> Option<&'static str> {
     const FROM_2: [&str; 9] =
         ["kepler", "maxwell", "pascal", "volta", "turing", "ampere", "ada", "hopper", "blackwell"];
     FROM_2.get(code.checked_sub(2)? as usize).copied()
+}
+
+fn brand(code: u32) -> Option<&'static str> {
+    const FROM_1: &str = "Quadro Tesla NVS Grid GeForce Titan NvidiaVApps NvidiaVPC NvidiaVCS NvidiaVWS \
+                          NvidiaCloudGaming QuadroRTX NvidiaRTX Nvidia GeForceRTX TitanRTX";
+    FROM_1.split(' ').nth(code.checked_sub(1)? as usize)
 }
 
 /// NVML counts the CUDA cores of a whole GPU, and not its streaming multiprocessors.

@@ -89,7 +89,7 @@ pub(crate) fn driver_files(host: &Host, driver: &Installation, version: &str) ->
     files.0.into_iter().map(|(container_path, host_path)| Mount { container_path, host_path }).collect()
 }
 
-/// Each library goes in under its soname, so that no hook has to make links or run ldconfig.
+/// Each library goes in under its soname, so that it loads whether or not the hook can list it in the cache.
 fn add_library(files: &mut Files, root: &Host, path: &Path) {
     let Some(library) = root.resolve(path).and_then(|path| elf::native_library(&root.local(path))) else { return };
     let Some(soname) = library.soname.as_deref().or_else(|| path.file_name()?.to_str()) else { return };

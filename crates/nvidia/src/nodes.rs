@@ -18,21 +18,19 @@ pub(crate) fn missing_module(host: &Host) -> Option<Reading> {
         Reason::DeviceNodeMissing,
         "the nvidia-uvm module is not loaded, so there is no /dev/nvidia-uvm",
     );
-    (major(host, FRONTEND).is_some() && major(host, UVM).is_none()).then_some(fault)
-}
-
-fn major(host: &Host, drivers: &[&str]) -> Option<u32> {
-    drivers.iter().find_map(|driver| host.char_major(driver))
+    let majors = host.char_majors();
+    (majors.of(FRONTEND).is_some() && majors.of(UVM).is_none()).then_some(fault)
 }
 
 /// `dev_root` is the tree whose `/dev` has the nodes: a driver container keeps its own.
 pub(crate) fn device_nodes(host: &Host, dev_root: &Host, device: &Device) -> Result<Vec<DeviceNode>, Problem> {
     let missing = |cause: String| Problem::new(Reason::DeviceNodeMissing, cause);
+    let majors = host.char_majors();
     let node = |path: &str, drivers: &[&str], minor| {
-        if major(host, FRONTEND).is_none() {
+        if majors.of(FRONTEND).is_none() {
             return dev_root.existing_node(path, None);
         }
-        let major = major(host, drivers).ok_or_else(|| {
+        let major = majors.of(drivers).ok_or_else(|| {
             missing(format!("{path} cannot be used: /proc/devices does not list {}", drivers.join(" or ")))
         })?;
         dev_root.ensure_node(path, DeviceNumber { major, minor }, if drivers == CAPS { 0o444 } else { 0o666 })

@@ -7,6 +7,7 @@ mod error;
 mod health;
 mod mig;
 mod symbols;
+mod usage;
 
 use std::{
     ffi::{CString, c_char, c_uint},
@@ -98,6 +99,16 @@ impl NvmlDevice<'_> {
 
     pub(crate) fn architecture(self) -> Result<u32> {
         out(|architecture| call!(self.nvml.nvmlDeviceGetArchitecture(self.handle, architecture)))
+    }
+
+    pub(crate) fn brand(self) -> Result<u32> {
+        out(|brand| call!(self.nvml.nvmlDeviceGetBrand(self.handle, brand)))
+    }
+
+    pub(crate) fn addressing_mode(self) -> Result<u32> {
+        let version = size_of::<sys::nvmlDeviceAddressingMode_t>() as u32 | 1 << 24;
+        let mut mode = sys::nvmlDeviceAddressingMode_t { version, value: 0 };
+        call!(self.nvml.nvmlDeviceGetAddressingMode(self.handle, &raw mut mode)).map(|()| mode.value)
     }
 
     pub(crate) fn compute_capability(self) -> Result<Version> {

@@ -10,7 +10,8 @@ mod server;
 
 pub(crate) use client::Worker;
 pub(crate) use protocol::{
-    Change, GpuChange, GpuFacts, HealthFacts, Inspect, IsComputing, Locate, MigFacts, NvlinkEnd, Start, SystemFacts,
+    Change, GpuChange, GpuFacts, HealthFacts, Inspect, IsComputing, Locate, Measure, MigFacts, NvlinkEnd, Start,
+    SystemFacts,
 };
 pub use server::serve;
 

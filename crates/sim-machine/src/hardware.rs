@@ -86,6 +86,17 @@ impl Kernel<'_> {
         self.tree.link(dir.join(name), format!("{LIVE_LINK}/{}@{name}", card.address));
     }
 
+    /// The sensor and the client statistics that AMD's and Intel's drivers have in common.
+    fn drm_usage(&mut self, card: &Card, dir: &Path, drm_index: u32, region: &str) {
+        self.tree.text(dir.join("hwmon/hwmon0/temp1_input"), card.load.celsius() * 1000);
+        for &(pid, mib) in &card.load.processes {
+            let (fd, address) = (3 + drm_index, card.address);
+            self.tree.literal_link(format!("proc/{pid}/fd/{fd}"), format!("/dev/dri/renderD{}", 128 + drm_index));
+            let info = format!("drm-client-id:\t{pid}\ndrm-pdev:\t{address}\ndrm-resident-{region}:\t{mib} MiB");
+            self.tree.text(format!("proc/{pid}/fdinfo/{fd}"), info);
+        }
+    }
+
     fn next_drm_index(&mut self) -> u32 {
         self.drm_devices += 1;
         self.drm_devices - 1

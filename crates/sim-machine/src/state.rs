@@ -44,6 +44,30 @@ pub struct Card {
     pub exclusive: bool,
     /// NVML functions that fail for this card.
     pub failing: Vec<String>,
+    #[serde(default)]
+    pub load: Load,
+}
+
+/// What runs on a card.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Load {
+    pub percent: u32,
+    /// Process ids, each with its MiB of the card's memory.
+    pub processes: Vec<(u32, u32)>,
+}
+
+impl Load {
+    pub fn memory(&self) -> u64 {
+        self.processes.iter().map(|&(_, mib)| u64::from(mib) << 20).sum()
+    }
+
+    pub fn celsius(&self) -> u32 {
+        30 + self.percent / 2
+    }
+
+    pub fn watts(&self) -> u32 {
+        50 + self.percent * 3
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +85,8 @@ pub enum Fault {
     Wedged,
     /// A process outside Kubernetes uses it.
     Busy,
+    /// Making a MIG instance on it waits until it is healed.
+    Slow,
 }
 
 /// A MIG GPU instance.
@@ -154,6 +180,7 @@ impl Card {
             time_slice: 0,
             exclusive: false,
             failing: Vec::new(),
+            load: Load::default(),
         }
     }
 

@@ -3,14 +3,14 @@
 use std::ffi::c_char;
 
 use gpudra_model::PciAddress;
-use gpudra_sim_machine::{Fault, Nvlink};
+use gpudra_sim_machine::Nvlink;
 use nvml_wrapper_sys::bindings::{
-    nvmlComputeMode_enum_NVML_COMPUTEMODE_EXCLUSIVE_PROCESS, nvmlMemory_t, nvmlMemory_v2_t, nvmlPciInfo_t,
-    nvmlProcessInfo_v2_t,
+    nvmlComputeMode_enum_NVML_COMPUTEMODE_EXCLUSIVE_PROCESS, nvmlDeviceAddressingMode_t, nvmlMemory_t, nvmlMemory_v2_t,
+    nvmlPciInfo_t,
 };
 
 use crate::{
-    ffi::{INSUFFICIENT_SIZE, INVALID_ARGUMENT, NOT_SUPPORTED, Out, Result, c_array},
+    ffi::{INVALID_ARGUMENT, NOT_SUPPORTED, Out, Result, c_array},
     machine::{Target, major_minor},
 };
 
@@ -36,8 +36,8 @@ nvml! {
     }
 
     fn nvmlDeviceGetMemoryInfo(device => target, [memory: Out<nvmlMemory_t>]) {
-        let total = memory_bytes(&target);
-        memory.set(nvmlMemory_t { total, free: total, used: 0 })
+        let (total, used) = (memory_bytes(&target), target.card.load.memory());
+        memory.set(nvmlMemory_t { total, free: total.saturating_sub(used), used })
     }
 
     fn nvmlDeviceGetMemoryInfo_v2(device => target, [memory: Out<nvmlMemory_v2_t>]) {
@@ -74,14 +74,14 @@ nvml! {
         })
     }
 
-    fn nvmlDeviceGetComputeRunningProcesses_v2(device => target, [count: Out<u32>, processes: Out<nvmlProcessInfo_v2_t>]) {
-        if !target.card.has(Fault::Busy) {
-            return count.set(0);
-        }
-        if count.edit(|room| std::mem::replace(room, 1))? == 0 {
-            return Err(INSUFFICIENT_SIZE);
-        }
-        processes.set(nvmlProcessInfo_v2_t { pid: 1, usedGpuMemory: 1 << 30, gpuInstanceId: u32::MAX, computeInstanceId: u32::MAX })
+    fn nvmlDeviceGetBrand(device => target, [brand: Out<u32>]) {
+        let name = target.card.spec.name.as_deref().unwrap_or_default();
+        brand.set([("Tesla", 2), ("GeForce", 5)].iter().find(|(word, _)| name.contains(word)).map_or(14, |brand| brand.1))
+    }
+
+    fn nvmlDeviceGetAddressingMode(device => _, [mode: Out<nvmlDeviceAddressingMode_t>]) {
+        // Like a driver without the open kernel modules.
+        mode.edit(|_| ()).and(Err(NOT_SUPPORTED))
     }
 
     fn nvmlDeviceGetNvLinkState(device => target, [link: u32, active: Out<u32>]) {

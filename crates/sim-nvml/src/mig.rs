@@ -39,6 +39,8 @@ macro_rules! describe {
         ($info.id, $info.sliceCount, $info.instanceCount) =
             ($profile.id, $profile.compute_slices, $profile.max_instances);
         ($info.multiprocessorCount, $info.memorySizeMB) = ($profile.multiprocessors, $profile.memory_mib);
+        $info.copyEngineCount = $profile.compute_slices;
+        $info.decoderCount = $profile.memory_slices / 2 + u32::from($profile.name.ends_with("+me"));
         $info.ofaCount = ($profile.name.ends_with("+me") || $profile.compute_slices == MAX_DEVICES).into();
     }};
 }

@@ -1,5 +1,7 @@
 //! Multi-Instance GPU: making and destroying. A wrong order fails as it does on hardware.
 
+use std::{thread, time::Duration};
+
 use gpudra_sim_machine::{Card, Fault, Instance};
 use nvml_wrapper_sys::bindings::{nvmlComputeInstanceProfileInfo_t, nvmlGpuInstancePlacement_t};
 
@@ -54,6 +56,9 @@ nvml! {
         }
         if place.size != profile.memory_slices || !profile.starts.contains(&place.start) {
             return Err(INVALID_ARGUMENT);
+        }
+        while Target::of(device, "")?.card.has(Fault::Slow) {
+            thread::sleep(Duration::from_millis(20));
         }
         made.set(device.with_instance(target.change(|card| card.place(&profile, place.start).ok_or(INSUFFICIENT_RESOURCES))?))
     }

@@ -13,11 +13,12 @@ use crate::stub_library::stub_library;
 const SIMULATED_NVML: &str = "libgpudra_sim_nvml.so";
 const SIMULATED_TOOLS: &str = "gpudra-sim-tool";
 /// The first driver series that has each function.
-const NEWER_SYMBOLS: [(&str, u32); 4] = [
+const NEWER_SYMBOLS: [(&str, u32); 5] = [
     ("nvmlDeviceGetMemoryInfo_v2", 510),
     ("nvmlDeviceGetNumGpuCores", 510),
     ("nvmlDeviceGetGpuInstanceProfileInfoV", 510),
     ("nvmlDeviceGetGpuFabricInfo", 525),
+    ("nvmlDeviceGetAddressingMode", 580),
 ];
 
 /// Each library with its soname's version; without one, the soname has the driver's.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use gpudra_model::PciAddress;
 use gpudra_sim_machine::{Card, Fault, State};
 
-const KINDS: [(&str, Fault); 11] = [
+const KINDS: [(&str, Fault); 12] = [
     ("lost", Fault::Lost),
     ("removed", Fault::Removed),
     ("unbound", Fault::Unbound),
@@ -16,6 +16,7 @@ const KINDS: [(&str, Fault); 11] = [
     ("fabric-down", Fault::FabricDown),
     ("wedged", Fault::Wedged),
     ("busy", Fault::Busy),
+    ("slow", Fault::Slow),
 ];
 
 pub(crate) fn kinds() -> String {
@@ -68,7 +69,7 @@ fn aftermath(xid: u32) -> Option<Fault> {
     }
 }
 
-fn card_at(state: &mut State, address: PciAddress) -> Result<&mut Card> {
+pub(crate) fn card_at(state: &mut State, address: PciAddress) -> Result<&mut Card> {
     let addresses: Vec<_> = state.cards.iter().map(|card| card.address.to_string()).collect();
     state
         .card_mut(address)

@@ -17,7 +17,7 @@ use std::{
 use anyhow::Result;
 use clap::Parser;
 use gpudra_model::PciAddress;
-use gpudra_sim_machine::State;
+use gpudra_sim_machine::{Load, State};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -38,6 +38,16 @@ enum Command {
     Status { dir: PathBuf },
     /// Restart a machine: its devices get other numbers, and faults end
     Reboot { dir: PathBuf },
+    /// Put work on one GPU, for its usage readings to show
+    Load {
+        dir: PathBuf,
+        pci_address: PciAddress,
+        #[arg(value_parser = clap::value_parser!(u32).range(0..=100))]
+        percent: u32,
+        /// Processes, each with its memory
+        #[arg(value_name = "PID=MIB", value_parser = process)]
+        processes: Vec<(u32, u32)>,
+    },
     /// Make one GPU fail
     Fault {
         dir: PathBuf,
@@ -70,8 +80,16 @@ fn run(command: Command) -> Result<()> {
         Command::Fault { dir, pci_address, kind } => {
             State::change(&dir, |state| faults::inject(state, pci_address, &kind))?
         }
+        Command::Load { dir, pci_address, percent, processes } => State::change(&dir, |state| {
+            faults::card_at(state, pci_address).map(|card| card.load = Load { percent, processes })
+        })?,
         Command::Heal { dir, pci_address } => State::change(&dir, |state| faults::heal(state, pci_address))?,
     }
+}
+
+fn process(text: &str) -> Result<(u32, u32), &'static str> {
+    let numbers = text.split_once('=').and_then(|(pid, mib)| pid.parse().ok().zip(mib.parse().ok()));
+    numbers.ok_or("expected a process id and its MiB, as in 4321=2048")
 }
 
 fn print(text: &str) -> Result<()> {

@@ -18,9 +18,26 @@ cdiDir: /var/run/cdi
 # The policy file, as YAML or as a string. A change takes effect without a restart.
 config:
 
+# Vendors whose GPUs are offered as their own DRA driver offers them: any of nvidia, amd and intel.
+dialect: []
+# Serves limits such as nvidia.com/gpu, on clusters with the feature gate DRAExtendedResource.
+extendedResources: true
+# Labels each Node as NVIDIA's GPU Feature Discovery and AMD's labeller do.
+nodeLabels: false
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  podMonitor: false
+  prometheusRule: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # For all three, so that your Prometheus selects them.
+  labels: {}
+
 mps:
   # A second DaemonSet, for claims with the sharing strategy MPS. Its daemons outlive gpudra's own pod.
-  enabled: false
+  # Empty means on with the dialect nvidia, whose manifests expect it, and off otherwise.
+  enabled:
   resources:
     requests:
       cpu: 10m

@@ -1,4 +1,4 @@
-//! Runs every file in `examples/` on the machine `mixed`, just as it is.
+//! Runs every file in `examples/` on the machine `mixed`, just as it is. Those in `dialects/` have their own tests.
 
 use std::{collections::BTreeSet, fs, path::PathBuf};
 
@@ -51,7 +51,7 @@ fn expected(example: &str) -> Vec<Vec<&'static str>> {
 #[ignore = "needs a cluster: make test"]
 fn r20_r21_every_example_gets_exactly_its_own_device_nodes() {
     let files = fs::read_dir(repository().join("examples")).unwrap().map(|entry| entry.unwrap().path());
-    let (shared, exclusive) = files.partition(|path| path.ends_with("share.yaml"));
+    let (shared, exclusive) = files.filter(|path| path.is_file()).partition(|path| path.ends_with("share.yaml"));
     run_examples(&Release::on("mixed"), exclusive);
     run_examples(&Release::with(Machine::new("mixed"), &json!({"config": "gpus: [{shares: 4}]"})), shared);
 }

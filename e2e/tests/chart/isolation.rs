@@ -1,5 +1,5 @@
 use gpudra_e2e::{NAMESPACE, NODE, Pod, Release};
-use gpudra_tests::{assert_contains, kubectl::kubectl, run, text, tool};
+use gpudra_tests::{assert_contains, kubectl::kubectl, run, tool};
 use serde_json::json;
 
 #[test]
@@ -19,9 +19,7 @@ fn r21_root_in_a_pod_cannot_reach_another_gpu_or_change_the_driver() {
 #[ignore = "needs a cluster: make test"]
 fn a_nodes_driver_may_write_only_that_nodes_slices() {
     let release = Release::on("rembrandt");
-    let pod = text(&release.pods()[0]["metadata"]["name"]).to_owned();
-    let token = |binding: &str| kubectl(&format!("create token gpudra -n {NAMESPACE}{binding}")).ok();
-    let (bound, unbound) = (token(&format!(" --bound-object-kind Pod --bound-object-name {pod}")), token(""));
+    let (bound, unbound) = (release.token(), kubectl(&format!("create token gpudra -n {NAMESPACE}")).ok());
     let slice = |node, driver| {
         let spec = json!({"nodeName": node, "driver": driver, "pool": {"name": "p", "generation": 1, "resourceSliceCount": 1}});
         json!({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": {"name": "trial"}, "spec": spec}).to_string()
@@ -34,6 +32,7 @@ fn a_nodes_driver_may_write_only_that_nodes_slices() {
     gpudra_tests::wait_until("the policy", other_node, |error| error.contains("only the slices of that node"));
     create(&bound, slice(NODE, "gpudra.dev")).ok();
     assert_contains(&create(&bound, slice(NODE, "net.example.com")).error(), &["its own driver"]);
+    assert_contains(&create(&bound, slice(NODE, "gpu.nvidia.com")).error(), &["its own driver"]);
     assert_contains(&create(&unbound, slice(NODE, "gpudra.dev")).error(), &["bound to its pod"]);
 
     gpudra_tests::kubectl::apply(&slice("node-2", "gpudra.dev")).ok();

@@ -1,8 +1,14 @@
 //! The Helm chart on a real scheduler, kubelet and containerd. A test named `rN_…` is a report in `docs/testing.md`.
 
+mod dialects;
 mod examples;
 mod founding_reports;
+mod images;
 mod isolation;
+mod labels;
 mod lifecycle;
+mod manual;
+mod monitoring;
 mod restarts;
+mod why;
 mod workloads;

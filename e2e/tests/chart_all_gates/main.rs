@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, fs};
 
 use gpudra_e2e::{NAMESPACE, Pod, Release, delete_workloads};
-use gpudra_tests::{Machine, assert_contains, eventually, items, kubectl::kubectl, one_of, sharing, wait_until};
+use gpudra_tests::{
+    Machine, assert_contains, binary, eventually, items, kubectl::kubectl, one_of, run, sharing, wait_until,
+};
 use serde_json::{Value, json};
 
 fn on_demand_on(machine: Machine, address: &str) -> Release {
@@ -113,4 +115,47 @@ fn mig_mps_time_slicing_and_a_fault_go_together_through_a_restart_and_a_reboot()
         [release.machine.root.join("run/gpudra/mps"), "/run/cdi".into()].map(|dir| fs::read_dir(dir).unwrap().count()),
         [0, 0]
     );
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn a_pod_with_only_a_resource_limit_runs_with_and_without_a_dialect() {
+    for dialect in ["", "nvidia,amd,intel"] {
+        let release = Release::with(Machine::new("mixed"), &json!({"dialect": dialect, "mps": {"enabled": false}}));
+        let with_limit = |name: &str, resource| {
+            Pod::of_example(
+                "dialects/limits",
+                &[("name: limits", &format!("name: {name}")), ("nvidia.com/gpu", resource)],
+            )
+            .remove(0)
+        };
+        let pods = [("nvidia0", "nvidia.com/gpu"), ("kfd", "amd.com/gpu"), ("dri/card3", "gpu.intel.com/xe")]
+            .map(|(node, resource)| (node, with_limit(&node.replace('/', "-"), resource)));
+        for (node, pod) in pods {
+            assert!(pod.running().nodes("main").contains(node), "{dialect}");
+        }
+        with_limit("i915", "gpu.intel.com/i915").is_explained("SelectorMatchesNothing", &["river is xe"]);
+
+        // Their limits must not pass for a device plugin's.
+        kubectl(&format!("delete pods -n {NAMESPACE} -l app.kubernetes.io/name=gpudra")).ok();
+        release.wait_for_rollout();
+        assert_eq!(release.http("/readyz").1, "ready\n");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn why_and_status_know_taints_and_partitions_on_demand() {
+    let _release = on_demand_on(Machine::new("dgx-h100"), "0000:1b:00.0");
+    let gpudra = |arguments: &[&str]| run(binary("gpudra").args(arguments), "").ok();
+    Pod::with_claim("half", &one_of("partition", "gpu.profile == '3g.40gb'")).running();
+    Pod::create("whole", "gpu.gpudra.dev").pending().is_explained("AllTaken", &["by default/half."]);
+    assert_contains(&gpudra(&["status"]), &["Healthy", "39.5/80 GiB", "[████████████|░░░░░░░░░░]", "default/half"]);
+
+    gpudra(&["cordon", "node-1", "1b:00.0"]);
+    wait_until("the taint", || gpudra(&["status"]), |status| status.contains("HBM3   Cordoned"));
+    Pod::create("small", "partition.gpudra.dev")
+        .pending()
+        .is_explained("Tainted", &["gpudra.dev/cordoned", "gpudra uncordon"]);
+    gpudra(&["uncordon", "node-1", "1b:00.0"]);
 }

@@ -118,10 +118,12 @@ async fn connect(socket: &Path) -> Outcome<Channel> {
     Ok(tonic::transport::Endpoint::new(format!("unix://{}", socket.display()))?.connect().await?)
 }
 
-pub(super) async fn register(socket: &Path) -> Outcome<String> {
+pub(super) async fn register(socket: &Path, name: &str) -> Outcome<String> {
     let mut client = RegistrationClient::new(connect(socket).await?);
     let info = client.get_info(InfoRequest {}).await?.into_inner();
-    assert_eq!((&*info.r#type, &*info.name), ("DRAPlugin", "gpudra.dev"));
+    if (&*info.r#type, &*info.name) != ("DRAPlugin", name) {
+        return Err(format!("{info:?} is not the DRA plugin {name}").into());
+    }
     client.notify_registration_status(RegistrationStatus { plugin_registered: true, error: String::new() }).await?;
     Ok(info.endpoint)
 }

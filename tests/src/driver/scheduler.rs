@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Once};
 
+use gpudra_model::Dialect;
 use serde_json::{Value, json};
 
 use super::{Claim, Driver, unique};
@@ -75,7 +76,8 @@ impl Driver {
 
     /// One line of an allocation.
     pub fn result(&self, request: &str, device: &str) -> Value {
-        json!({"request": request, "driver": "gpudra.dev", "pool": format!("{}/gpudra", self.node), "device": device})
+        let pool = format!("{}/{}", self.node, Dialect::of_driver(self.name).unwrap().tag());
+        json!({"request": request, "driver": self.name, "pool": pool, "device": device})
     }
 
     /// A claim that has been allocated one device.

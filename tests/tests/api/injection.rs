@@ -87,3 +87,29 @@ fn every_layout_gives_the_same_container() {
         assert_eq!(targets(layout), expected, "{layout}");
     }
 }
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn r24_missing_dev_char_links_are_reported_and_made() {
+    let driver = Driver::on("gtx1070");
+    let link = driver.machine.root.join("dev/char/60:0");
+    fs::remove_file(&link).unwrap();
+    assert_contains(&driver.command_output("doctor").stdout, &["dev/char/60:0 is missing", "reload of systemd"]);
+    assert_eq!(driver.edits_for("gpu-0000-1c-00-0").nodes["/dev/nvidia0"], (60, 0));
+    assert_eq!(fs::read_link(link).unwrap(), Path::new("../nvidia0"));
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn a_hook_that_cannot_run_is_reported_and_named_in_no_spec() {
+    let driver = Driver::on("gtx1070");
+    driver.edits_for("gpu-0000-1c-00-0");
+    let (hook, spec) =
+        (driver.checkpoint().with_file_name("hook"), || fs::read_to_string(&driver.specs()[0]).unwrap_or_default());
+    assert_contains(&spec(), &[hook.to_str().unwrap(), "createRuntime"]);
+    gpudra_tests::eventually("a folder in its place", || fs::remove_file(&hook).and_then(|()| fs::create_dir(&hook)));
+    driver.wait_for_readyz(200, &["HookUnusable"]);
+    assert!(!spec().contains("hooks") && spec().contains("libcuda.so.1"));
+    fs::remove_dir(&hook).unwrap();
+    gpudra_tests::wait_until("the hook", spec, |spec| spec.contains("hooks"));
+}

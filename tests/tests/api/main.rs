@@ -2,15 +2,18 @@
 
 mod crashes;
 mod doctor;
+mod handover;
 mod health;
 mod injection;
 mod layouts;
+mod limits;
 mod live;
 mod policy;
 mod prepare;
 mod restarts;
 mod sharing;
 mod slices;
+mod usage;
 
 /// Devices of the machine `mixed`.
 const AMD: &str = "gpu-0000-03-00-0";

@@ -2,8 +2,11 @@
 
 mod captures;
 mod devices;
+mod dialects;
 mod docs;
 mod doctor;
+mod hook;
+mod kubectl_plugin;
 mod nvidia_layouts;
 mod offers;
 mod simulator;

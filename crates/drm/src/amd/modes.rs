@@ -1,6 +1,6 @@
 //! Compute modes, each of which cuts the whole GPU into equal partitions.
 
-use gpudra_model::{Cut, Gpu, Handle, Partition};
+use gpudra_model::{Cut, Engines, Gpu, Handle, Partition};
 
 use super::kfd::{KfdNode, uuid};
 
@@ -43,6 +43,7 @@ pub(super) fn add_cuts(gpu: &mut Gpu, available: &str) {
                 compute_units: gpu.compute_units.map(|units| units / count),
                 uses: coarser.iter().cloned().chain([own]).collect(),
                 exists: gpu.partition(&label).is_some(),
+                engines: Engines::default(),
                 label,
             });
         }

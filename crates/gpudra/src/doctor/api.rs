@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, env::consts::ARCH};
 
-use gpudra_controller::{probe_features, request};
-use gpudra_model::{Cluster, Features, Inventory, Reason, Vendor, cause_chain};
+use gpudra_controller::{NodeUsers, node_users, probe_features, request};
+use gpudra_model::{Cluster, Dialect, Features, Inventory, Reason, Vendor, cause_chain};
 use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
     core::v1::{Node, Pod},
@@ -15,17 +15,12 @@ use super::Finding;
 use crate::{cli::ClusterArgs, cluster};
 
 /// What `gpudra run` does: group, resource, namespace and verbs. The chart grants the same.
-const RIGHTS: [(&str, &str, &str, &[&str]); 4] = [
+const RIGHTS: [(&str, &str, &str, &[&str]); 5] = [
     ("resource.k8s.io", "resourceslices", "", &["list", "watch", "create", "update", "delete"]),
     ("resource.k8s.io", "resourceclaims", "", &["get", "list"]),
     ("", "nodes", "", &["get", "list", "watch"]),
+    ("", "pods", "", &["list"]),
     ("", "events", "default", &["create"]),
-];
-/// Each vendor's own DRA driver, and the resources of its device plugin.
-const RIVALS: [(Vendor, &str, &str); 3] = [
-    (Vendor::Nvidia, "gpu.nvidia.com", "nvidia.com/"),
-    (Vendor::Amd, "gpu.amd.com", "amd.com/"),
-    (Vendor::Intel, "gpu.intel.com", "gpu.intel.com/"),
 ];
 
 /// What was found: good, or bad with its reason.
@@ -37,6 +32,7 @@ pub(super) struct ApiView {
     denied: Result<Vec<String>, String>,
     pub(super) slices: Result<Vec<ResourceSlice>, String>,
     pods: Vec<Pod>,
+    pub(super) users: Result<NodeUsers, String>,
 }
 
 impl ApiView {
@@ -57,6 +53,7 @@ impl ApiView {
             node: request("get the node", Api::all(client.clone()).get(node)).await,
             features: probe_features(&client, node).await,
             denied: denied(&client).await,
+            users: node_users(&client, node, |_, _| false, false).await,
             slices: request("list resourceslices", Api::all(client).list(&on_node)).await.map(|list| list.items),
             pods: pods.map(|list| list.items).unwrap_or_default(),
         })
@@ -130,19 +127,15 @@ fn gates(features: &Features) -> String {
 
 fn rivals(node: &Node, slices: &[ResourceSlice], inventory: &Inventory) -> Verdict {
     let allocatable = node.status.iter().flat_map(|status| status.allocatable.iter().flatten());
-    let mut found = BTreeSet::new();
-    for (_, driver, prefix) in
-        RIVALS.into_iter().filter(|(vendor, ..)| inventory.offered().any(|device| device.vendor == *vendor))
-    {
-        let resources = allocatable.clone().filter(|(name, amount)| name.starts_with(prefix) && amount.0 != "0");
-        found.extend(resources.map(|(name, _)| format!("a device plugin offers {name}")));
-        found.extend(
-            slices
-                .iter()
-                .filter(|slice| slice.spec.driver == driver)
-                .map(|_| format!("the DRA driver {driver} publishes slices")),
-        );
-    }
+    let is_served = |vendor: Vendor| inventory.offered().any(|device| device.vendor == vendor);
+    let resources =
+        allocatable.filter(|(name, amount)| Vendor::of_resource(name).is_some_and(is_served) && amount.0 != "0");
+    let of_others =
+        slices.iter().map(|slice| &slice.spec).filter(|spec| Dialect::of_pool(&spec.driver, &spec.pool.name).is_none());
+    let drivers =
+        of_others.filter(|spec| Dialect::of_driver(&spec.driver).and_then(Dialect::vendor).is_some_and(is_served));
+    let mut found: BTreeSet<_> = resources.map(|(name, _)| format!("a device plugin offers {name}")).collect();
+    found.extend(drivers.map(|spec| format!("the DRA driver {} publishes slices", spec.driver)));
     match found.is_empty() {
         true => Ok("no other plugin offers these GPUs".into()),
         false => Err((

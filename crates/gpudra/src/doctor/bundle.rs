@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use flate2::{Compression, write::GzEncoder};
-use gpudra_model::{DRIVER_NAME, Inventory};
+use gpudra_model::{Dialect, Inventory};
 use serde_json::{Value, json};
 
 use super::api::ApiView;
@@ -31,8 +31,13 @@ pub(super) fn write(
         let (cluster, status) =
             (view.cluster(), view.node().ok().and_then(|node| node.status.clone()).unwrap_or_default());
         let node = json!({"labels": cluster.labels, "annotations": cluster.annotations, "nodeInfo": status.node_info, "allocatable": status.allocatable});
-        let slices: Vec<_> =
-            view.slices.iter().flatten().map(|slice| &slice.spec).filter(|spec| spec.driver == DRIVER_NAME).collect();
+        let slices: Vec<_> = view
+            .slices
+            .iter()
+            .flatten()
+            .map(|slice| &slice.spec)
+            .filter(|spec| Dialect::of_driver(&spec.driver).is_some())
+            .collect();
         documents.extend([("node.json", node), ("slices.json", json!(slices))]);
     }
     let mut files: Vec<_> =

@@ -1,30 +1,39 @@
-//! `/readyz`, `/livez` and `/metrics`.
+//! `/readyz`, `/livez` and `/metrics`. Anybody on the pod network can connect, so every client's cost is bounded.
 
 use std::{
-    collections::BTreeMap,
-    fmt,
+    collections::VecDeque,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
-use axum::{
-    Router,
-    http::{StatusCode, header},
-    routing::get,
+use http_body_util::Full;
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::{Bytes, Incoming},
+    header::CONTENT_TYPE,
+    server::conn::http1,
+    service::service_fn,
 };
-use prometheus_client::{
-    collector::Collector,
-    encoding::{DescriptorEncoder, EncodeMetric, text},
-    metrics::{MetricType, gauge::ConstGauge},
-    registry::Registry,
+use hyper_util::rt::TokioIo;
+use tokio::{
+    net::TcpStream,
+    task::{JoinHandle, yield_now},
+    time::{sleep, timeout},
 };
 
-use super::status::Status;
+use super::{metrics::Metrics, status::Status};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const TEXT: &str = "text/plain; charset=utf-8";
+/// One more ends the oldest, so that stalled clients cannot lock the kubelet's probes out.
+const MAX_CONNECTIONS: usize = 64;
+/// For one request and its answer. A connection serves no second one.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+const MAX_HEADERS: usize = 16 << 10;
 
-pub(super) fn listen(address: SocketAddr, status: Status, mut registry: Registry) -> Result<impl Future<Output = ()>> {
+pub(super) fn listen(address: SocketAddr, status: Status, metrics: Metrics) -> Result<impl Future<Output = ()>> {
     let listener = TcpListener::bind(address)
         .or_else(|error| match address.ip() == Ipv6Addr::UNSPECIFIED {
             // The kernel may have no IPv6.
@@ -36,75 +45,63 @@ pub(super) fn listen(address: SocketAddr, status: Status, mut registry: Registry
     let listener = tokio::net::TcpListener::from_std(listener)?;
     tracing::info!("serving /readyz, /livez and /metrics on {}", listener.local_addr()?);
 
-    registry.register_collector(Box::new(StatusMetrics(status.clone())));
-    let registry = Arc::new(registry);
-    let metrics = async move || {
-        let mut body = String::new();
-        text::encode(&mut body, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-        Ok::<_, StatusCode>(([(header::CONTENT_TYPE, OPEN_METRICS)], body))
-    };
-    let routes = Router::new()
-        .route("/livez", get(async || "ok\n"))
-        .route("/readyz", get(async move || readiness(&status)))
-        .route("/metrics", get(metrics));
-    Ok(async { drop(axum::serve(listener, routes).await) })
-}
-
-fn readiness(status: &Status) -> (StatusCode, String) {
-    let (code, verdict) =
-        if status.is_ready() { (StatusCode::OK, "ready") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready") };
-    let problems: String =
-        status.problems().iter().map(|problem| format!("{}: {problem}\n", problem.reason.name())).collect();
-    (code, format!("{verdict}\n{problems}"))
-}
-
-struct StatusMetrics(Status);
-
-impl fmt::Debug for StatusMetrics {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("StatusMetrics")
-    }
-}
-
-impl Collector for StatusMetrics {
-    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let ready = encoder.encode_descriptor("ready", "1 if /readyz says so.", None, MetricType::Gauge)?;
-        ConstGauge::new(i64::from(self.0.is_ready())).encode(ready)?;
-
-        let inventory = self.0.inventory();
-        let devices = inventory
-            .devices
-            .iter()
-            .map(|device| vec![("vendor", device.vendor.to_string()), ("state", device.state().into())]);
-        count(&mut encoder, "devices", "This node's devices.", devices)?;
-
-        let healthy: BTreeMap<_, _> =
-            inventory.devices.iter().map(|device| (device.gpu, device.sickness().is_none())).collect();
-        let mut family =
-            encoder.encode_descriptor("gpu_healthy", "0 while the GPU is sick.", None, MetricType::Gauge)?;
-        for (gpu, is_healthy) in healthy {
-            ConstGauge::new(i64::from(is_healthy)).encode(family.encode_family(&[("gpu", gpu.gpu_name())])?)?;
+    let (routes, mut open) = (Arc::new(Routes { status, metrics }), VecDeque::<JoinHandle<()>>::new());
+    Ok(async move {
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            open.retain(|connection| !connection.is_finished());
+            open.push_back(tokio::spawn(Arc::clone(&routes).serve(stream)));
+            open.drain(..open.len().saturating_sub(MAX_CONNECTIONS)).for_each(|oldest| oldest.abort());
+            yield_now().await;
         }
-
-        let problems = self.0.problems().into_iter().map(|problem| {
-            vec![
-                ("reason", problem.reason.name().into()),
-                ("gpu", problem.gpu.map(|gpu| gpu.gpu_name()).unwrap_or_default()),
-            ]
-        });
-        count(&mut encoder, "problems", "What is wrong on this node; /readyz has the cause and the cure.", problems)
-    }
+    })
 }
 
-/// A gauge of how often each set of labels occurs.
-fn count(
-    encoder: &mut DescriptorEncoder,
-    name: &str,
-    help: &str,
-    items: impl Iterator<Item = Vec<(&'static str, String)>>,
-) -> fmt::Result {
-    let mut counts = BTreeMap::<_, i64>::new();
-    items.for_each(|labels| *counts.entry(labels).or_default() += 1);
-    let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-    counts.iter().try_for_each(|(labels, &count)| ConstGauge::new(count).encode(family.encode_family(labels)?))
+struct Routes {
+    status: Status,
+    metrics: Metrics,
+}
+
+impl Routes {
+    async fn serve(self: Arc<Self>, stream: TcpStream) {
+        let service = service_fn(|request| self.answer(request));
+        let connection = http1::Builder::new()
+            .keep_alive(false)
+            .max_buf_size(MAX_HEADERS)
+            .serve_connection(TokioIo::new(stream), service);
+        let _ = timeout(TIME_LIMIT, connection).await;
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> hyper::http::Result<Response<Full<Bytes>>> {
+        let (code, kind, body) = match request.uri().path() {
+            _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
+                (StatusCode::METHOD_NOT_ALLOWED, TEXT, Bytes::new())
+            }
+            "/livez" => (StatusCode::OK, TEXT, "ok\n".into()),
+            "/readyz" => {
+                let (code, body) = self.readiness();
+                (code, TEXT, body.into())
+            }
+            "/metrics" => match self.metrics.scrape().await {
+                Ok(body) => (StatusCode::OK, OPEN_METRICS, body),
+                Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, TEXT, Bytes::new()),
+            },
+            _ => (StatusCode::NOT_FOUND, TEXT, "there are /readyz, /livez and /metrics\n".into()),
+        };
+        Response::builder().status(code).header(CONTENT_TYPE, kind).body(Full::new(body))
+    }
+
+    fn readiness(&self) -> (StatusCode, String) {
+        let (code, verdict) = if self.status.is_ready() {
+            (StatusCode::OK, "ready")
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, "not ready")
+        };
+        let problems: String =
+            self.status.problems().iter().map(|problem| format!("{}: {problem}\n", problem.reason.name())).collect();
+        (code, format!("{verdict}\n{problems}"))
+    }
 }

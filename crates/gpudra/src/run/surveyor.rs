@@ -12,17 +12,20 @@ use std::{
 };
 
 use anyhow::Result;
-use gpudra_host::uevent::{Uevent, Uevents};
+use gpudra_host::{
+    Host, replace_file,
+    uevent::{Uevent, Uevents},
+};
 use gpudra_model::{
-    Backend, Cluster, Commitment, Hardware, HealthLog, Inputs, Inventory, PciAddress, Policy, Problem, Reason, Signal,
-    Survey, Vendor, lock,
+    Backend, Cluster, Commitment, Hardware, HealthLog, Inputs, Inventory, Obstacles, PciAddress, Policy, Problem,
+    Reason, Signal, Survey, Vendor, lock,
 };
 use tokio::sync::watch;
 
 use crate::{
     cli::MachineArgs,
     machine::{self, HEALTH_FILE, Machine},
-    policy_file::{POLL_PERIOD, PolicyFile, replace_file},
+    policy_file::{POLL_PERIOD, PolicyFile},
 };
 
 /// How long the first survey waits to hear from the cluster, which may want a driver left alone.
@@ -77,7 +80,8 @@ impl Surveyor {
             (machine::host(args)?, args.config.clone().map(|path| PolicyFile::open(path, &state_dir)));
         let (policy, policy_problem) =
             policy_file.as_ref().map_or((Some(Policy::default()), None), PolicyFile::current);
-        let inputs = Inputs::new(&host.boot_id(), machine::stored_health(&state_dir), policy);
+        let mut inputs = Inputs::new(&host.boot_id(), machine::stored_health(&state_dir), policy);
+        (inputs.dialects, inputs.obstacles) = (args.dialects(), None);
         let (wakers, alarms): (BTreeMap<_, _>, Vec<_>) = Vendor::ALL
             .into_iter()
             .map(|vendor| (vendor, mpsc::sync_channel(1)))
@@ -126,6 +130,10 @@ impl Surveyor {
     /// `None` until every vendor has reported, so that a restart does not withdraw devices for a moment.
     pub(super) fn subscribe(&self) -> watch::Receiver<Option<Arc<Inventory>>> {
         self.inventory.subscribe()
+    }
+
+    pub(super) fn host(&self) -> &Host {
+        &self.machine.host
     }
 
     pub(super) fn problems(&self) -> watch::Receiver<Vec<Problem>> {
@@ -208,7 +216,7 @@ impl Surveyor {
         if *state.inputs.health() != state.saved_health {
             let saved = serde_json::to_vec(state.inputs.health())
                 .map_err(Into::into)
-                .and_then(|bytes| replace_file(&self.health_file, &bytes));
+                .and_then(|bytes| replace_file(&self.health_file, &bytes, 0o600));
             let failure = |error| {
                 Problem::new(
                     Reason::CheckpointUnusable,
@@ -270,6 +278,10 @@ impl Hardware for Surveyor {
             drop(state);
             self.update(|state| (state.inputs.commitments, state.held) = (commitments.clone(), Some(held)));
         }
+    }
+
+    fn obstruct(&self, obstacles: Obstacles) {
+        self.update(|state| state.inputs.obstacles = Some(obstacles));
     }
 
     fn boot_id(&self) -> &str {

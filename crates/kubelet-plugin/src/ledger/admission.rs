@@ -89,8 +89,11 @@ fn limits(
     let on_unit = |grant: &Grant| inventory.device(&grant.device).is_some_and(|other| other.unit == device.unit);
     let neighbours: Vec<_> = held.iter().filter(|(_, grant)| on_unit(grant)).collect();
     let their_limits: Vec<_> = neighbours.iter().map(|(_, grant)| &grant.limits).collect();
-    let limits = Limits::resolve(ask.sharing, device, ask.memory, &their_limits).map_err(|cause| {
-        ClaimError::Limits { request: ask.grant.request.clone(), device: device.name.clone(), cause }
+    let limits = ask.sharing(device).and_then(|sharing| Limits::resolve(sharing, device, ask.memory, &their_limits));
+    let limits = limits.map_err(|cause| ClaimError::Limits {
+        request: ask.grant.request.clone(),
+        device: device.name.clone(),
+        cause,
     })?;
     match neighbours.iter().find_map(|(other, grant)| Some((*other, limits.conflict(&grant.limits)?))) {
         Some((other, cause)) => {

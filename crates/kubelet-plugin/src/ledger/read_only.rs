@@ -6,7 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use gpudra_model::{Commitment, PciAddress};
+use gpudra_controller::NodeUsers;
+use gpudra_model::{Commitment, Inventory, Obstacles, PciAddress, Vendor};
 
 use crate::{
     cdi::FILE_PREFIX,
@@ -14,7 +15,8 @@ use crate::{
         FILE_NAME,
         format::{self, Parsed},
     },
-    state_dir,
+    claim::Claim,
+    handover, hook, state_dir,
 };
 
 #[derive(Default)]
@@ -23,6 +25,22 @@ pub struct Stored {
     pub held: BTreeSet<PciAddress>,
     /// The checkpoint, its neighbours, and gpudra's CDI specs.
     pub files: Vec<PathBuf>,
+    claims: Vec<Claim>,
+}
+
+impl Stored {
+    /// The pods and claims for whose end a running gpudra would wait.
+    pub fn holders_from_before(
+        &self,
+        users: &NodeUsers,
+        node: &str,
+        dialects: &BTreeSet<Vendor>,
+        inventory: &Inventory,
+    ) -> Obstacles {
+        let mut obstacles = handover::rival_pods(users);
+        obstacles.extend(handover::old_claims(&handover::uses(&self.claims, users, node), dialects, inventory));
+        obstacles
+    }
 }
 
 pub fn stored(kubelet_dir: &Path, cdi_dir: &Path) -> Stored {
@@ -31,10 +49,14 @@ pub fn stored(kubelet_dir: &Path, cdi_dir: &Path) -> Stored {
     };
     let is_ours = |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(FILE_PREFIX));
     let dir = state_dir(kubelet_dir);
-    let files = files_in(&dir).chain(files_in(cdi_dir).filter(is_ours)).collect();
+    let files = files_in(&dir)
+        .filter(|path| !path.ends_with(hook::FILE_NAME))
+        .chain(files_in(cdi_dir).filter(is_ours))
+        .collect();
     match fs::read(dir.join(FILE_NAME)).map(|bytes| format::parse(&bytes)) {
         Ok(Parsed::Sound(contents) | Parsed::Damaged(contents, _)) => {
-            Stored { held: contents.holders.keys().copied().collect(), commitments: contents.gpus, files }
+            let claims = contents.entries.into_values().map(|entry| entry.claim).collect();
+            Stored { claims, held: contents.holders.keys().copied().collect(), commitments: contents.gpus, files }
         }
         _ => Stored { files, ..Stored::default() },
     }

@@ -2,6 +2,7 @@
 
 use std::ptr;
 
+use gpudra_model::Engines;
 use nvml_wrapper_sys::bindings as sys;
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +23,7 @@ pub(crate) struct Profile {
     pub(crate) max_instances: u32,
     pub(crate) multiprocessors: u32,
     pub(crate) memory_mib: u64,
-    pub(crate) flow_accelerators: u32,
+    pub(crate) engines: Engines,
     /// The first memory slice and the number of them.
     pub(crate) placements: Vec<(u32, u32)>,
 }
@@ -83,7 +84,13 @@ impl NvmlDevice<'_> {
             max_instances: info.instanceCount,
             multiprocessors: info.multiprocessorCount,
             memory_mib: info.memorySizeMB,
-            flow_accelerators: info.ofaCount,
+            engines: Engines {
+                copy: info.copyEngineCount,
+                decoders: info.decoderCount,
+                encoders: info.encoderCount,
+                jpeg: info.jpegCount,
+                optical_flow: info.ofaCount,
+            },
             placements: placements.iter().map(|placement| (placement.start, placement.size)).collect(),
         })
     }

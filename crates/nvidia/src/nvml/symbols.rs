@@ -60,6 +60,13 @@ pub const SYMBOLS: &[Symbol] = &[
     required("nvmlEventSetCreate"),
     required("nvmlDeviceRegisterEvents"),
     required("nvmlEventSetWait_v2"),
+    required("nvmlDeviceGetBrand"),
+    required("nvmlDeviceGetUtilizationRates"),
+    required("nvmlDeviceGetTemperature"),
+    required("nvmlDeviceGetPowerUsage"),
+    required("nvmlDeviceGetGraphicsRunningProcesses_v2"),
+    optional("nvmlDeviceGetMPSComputeRunningProcesses_v2", "the memory of MPS clients is not told apart"),
+    optional("nvmlDeviceGetAddressingMode", "the dialect has no addressingMode"),
     optional("nvmlDeviceGetGpuInstanceProfileInfoV", "the profile's name is worked out from its size"),
     optional("nvmlDeviceGetGpuFabricInfo", "Fabric Manager is not waited for"),
 ];

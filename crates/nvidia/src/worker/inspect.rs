@@ -40,6 +40,8 @@ pub(super) fn inspect(gpu: NvmlDevice, last: GpuFacts) -> Result<GpuFacts> {
         minor: optional(gpu.minor())?.or(last.minor),
         memory: optional(gpu.memory())?.or(last.memory),
         architecture: optional(gpu.architecture())?.or(last.architecture),
+        brand: optional(gpu.brand())?.or(last.brand),
+        addressing_mode: optional(gpu.addressing_mode())?.or(last.addressing_mode),
         compute_capability: optional(gpu.compute_capability())?.or(last.compute_capability),
         cuda_cores: optional(gpu.cuda_cores())?.or(last.cuda_cores),
         nvlinks: gpu.active_nvlinks().filter_map(nvlink_end).collect(),

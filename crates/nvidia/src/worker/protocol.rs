@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use gpudra_model::{PciAddress, Version};
+use gpudra_model::{PciAddress, Usage, Version};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::nvml::{Profile, Result};
@@ -43,6 +43,7 @@ questions! {
     /// Also starts the watch for the GPU's XIDs.
     Inspect { gpu: PciAddress } -> GpuFacts;
     IsComputing { gpu: PciAddress } -> bool;
+    Measure { gpu: PciAddress } -> Usage;
     Change { gpu: PciAddress, change: GpuChange } -> ();
 }
 
@@ -81,6 +82,8 @@ pub(crate) struct GpuFacts {
     pub(crate) minor: Option<u32>,
     pub(crate) memory: Option<u64>,
     pub(crate) architecture: Option<u32>,
+    pub(crate) brand: Option<u32>,
+    pub(crate) addressing_mode: Option<u32>,
     pub(crate) compute_capability: Option<Version>,
     pub(crate) cuda_cores: Option<u32>,
     pub(crate) nvlinks: BTreeSet<NvlinkEnd>,

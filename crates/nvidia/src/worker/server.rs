@@ -13,7 +13,9 @@ use serde::Serialize;
 
 use super::{
     inspect::inspect,
-    protocol::{Change, GpuChange, GpuFacts, Inspect, IsComputing, Locate, Location, Message, Request, SystemFacts},
+    protocol::{
+        Change, GpuChange, GpuFacts, Inspect, IsComputing, Locate, Location, Measure, Message, Request, SystemFacts,
+    },
 };
 use crate::{
     lock,
@@ -82,6 +84,7 @@ impl Server {
                 json(self.inspect(gpu, address)?)
             }
             Request::IsComputing(IsComputing { gpu }) => json(nvml.gpu(gpu)?.is_computing()?),
+            Request::Measure(Measure { gpu }) => json(nvml.gpu(gpu)?.usage(gpu)),
             Request::Change(Change { gpu, change }) => json(self.change(nvml.gpu(gpu)?, gpu, change)?),
         }
     }

@@ -18,6 +18,7 @@ impl Kernel<'_> {
 
         self.load_amdgpu_module();
         self.amdgpu_attributes(card, amd, &dir);
+        self.drm_usage(card, &dir, drm_index, if amd.apu { "gtt" } else { "vram" });
         for &index in &drm_indices[1..] {
             self.drm_device(&PathBuf::from(format!("sys/devices/platform/amdgpu_xcp_{index}")), index);
         }
@@ -40,6 +41,11 @@ impl Kernel<'_> {
     fn amdgpu_attributes(&mut self, card: &Card, amd: &AmdGpu, dir: &Path) {
         self.tree.text(dir.join("mem_info_vram_total"), u64::from(card.spec.memory_mib) << 20);
         self.tree.text(dir.join("mem_info_gtt_total"), u64::from(amd.gtt_mib) << 20);
+        let (in_vram, in_gtt) = if amd.apu { (0, card.load.memory()) } else { (card.load.memory(), 0) };
+        self.tree.text(dir.join("mem_info_vram_used"), in_vram);
+        self.tree.text(dir.join("mem_info_gtt_used"), in_gtt);
+        self.tree.text(dir.join("gpu_busy_percent"), card.load.percent);
+        self.tree.text(dir.join("hwmon/hwmon0/power1_average"), card.load.watts() * 1_000_000);
         if !amd.apu {
             self.tree.text(dir.join("product_name"), card.spec.name.as_deref().unwrap_or_default());
             self.tree.text(dir.join("unique_id"), format!("{:016x}", unique_id(card, amd)));

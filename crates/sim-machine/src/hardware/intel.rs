@@ -9,6 +9,14 @@ impl Kernel<'_> {
     pub(super) fn probe_intel(&mut self, card: &Card, dir: &Path, drm_index: u32) {
         let memory = u64::from(card.spec.memory_mib) << 20;
         self.intel_memory(card, dir, drm_index, memory);
+        let (region, idle) = match card.kernel_driver() {
+            Some("xe") => ("vram0", "tile0/gt0/gtidle/idle_residency_ms".into()),
+            _ => ("local0", format!("drm/card{drm_index}/gt/gt0/rc6_residency_ms")),
+        };
+        self.drm_usage(card, dir, drm_index, region);
+        // Files cannot count, so these stand still.
+        self.tree.text(dir.join(idle), 0);
+        self.tree.text(dir.join("hwmon/hwmon0/energy1_input"), 0);
         if card.has(Fault::Wedged) {
             self.tree.text(dir.join("survivability_mode"), "Runtime");
         }

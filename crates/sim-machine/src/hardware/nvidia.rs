@@ -36,5 +36,6 @@ impl Kernel<'_> {
         let layout = self.state.machine.nvidia_driver.as_ref().map(|driver| driver.layout);
         let dev = if layout == Some(Layout::DriverContainer) { "run/nvidia/driver/dev" } else { "dev" };
         self.tree.node(format!("{dev}/{name}"), major(driver), minor, None);
+        self.tree.link(format!("dev/char/{}:{minor}", major(driver)), format!("{dev}/{name}"));
     }
 }

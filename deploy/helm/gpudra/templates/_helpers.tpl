@@ -14,6 +14,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
+{{/* The value may be a list or a string. This is the string, with commas. */}}
+{{- define "gpudra.dialects" -}}
+{{ .Values.dialect | default list | join "," }}
+{{- end }}
+
 {{/* What the pods of both DaemonSets share. */}}
 {{- define "gpudra.nodePod" -}}
 priorityClassName: {{ .Values.priorityClassName | quote }}

@@ -25,7 +25,10 @@ spec:
       message: gpudra may write slices only with a token that is bound to its pod
     - expression: variables.specs.all(spec, spec.?nodeName.orValue("") == variables.node)
       messageExpression: '"gpudra on " + variables.node + " may write only the slices of that node"'
-    - expression: variables.specs.all(spec, spec.driver == "gpudra.dev")
+    # Every dialect's, so that one that has been turned off can be withdrawn.
+    - expression: >-
+        variables.specs.all(spec, spec.driver == "gpudra.dev" || ["nvidia", "amd", "intel"].exists(vendor,
+          spec.driver == "gpu." + vendor + ".com" && spec.pool.name.endsWith("/gpudra-" + vendor)))
       message: gpudra may write only the slices of its own driver
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -35,4 +38,50 @@ metadata:
   labels: {{- include "gpudra.labels" . | nindent 4 }}
 spec:
   policyName: gpudra-own-slices
+  validationActions: [Deny]
+---
+# There even while nodeLabels is off, so that it is in force before the right to patch Nodes is.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpudra-own-labels
+  labels: {{- include "gpudra.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [nodes]
+  matchConditions:
+    - name: is-gpudra
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:gpudra"
+  variables:
+    - name: before
+      expression: oldObject.metadata.?labels.orValue({})
+    - name: after
+      expression: object.metadata.?labels.orValue({})
+  validations:
+    - expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("") == object.metadata.name
+      message: gpudra may label only the node that it runs on
+    - expression: >-
+        [variables.before, variables.after].all(labels, labels.all(key,
+          variables.before[?key] == variables.after[?key] ||
+          ["nvidia.com/gpu.", "nvidia.com/cuda.", "nvidia.com/mig.capable", "amd.com/gpu.", "beta.amd.com/gpu."].exists(
+            prefix, key.startsWith(prefix))))
+      message: gpudra may change only the labels that describe GPUs
+    - expression: >-
+        object.?spec == oldObject.?spec && object.metadata.?annotations == oldObject.metadata.?annotations &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+      message: gpudra may change nothing of a node but labels
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpudra-own-labels
+  labels: {{- include "gpudra.labels" . | nindent 4 }}
+spec:
+  policyName: gpudra-own-labels
   validationActions: [Deny]

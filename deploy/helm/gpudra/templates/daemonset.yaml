@@ -20,6 +20,8 @@ spec:
       annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
     spec:
       serviceAccountName: gpudra
+      # NVML names only the processes that its caller can see, and metrics trace those to their pods.
+      hostPID: true
       {{- include "gpudra.nodePod" . | nindent 6 }}
       containers:
         - name: gpudra
@@ -34,6 +36,12 @@ spec:
             - {name: GPUDRA_CONFIG, value: /etc/gpudra/policy.yaml}
             - {name: GPUDRA_KUBELET_DIR, value: {{ quote $kubelet }}}
             - {name: GPUDRA_CDI_DIR, value: {{ quote .Values.cdiDir }}}
+            {{- with include "gpudra.dialects" . }}
+            - {name: GPUDRA_DIALECT, value: {{ quote . }}}
+            {{- end }}
+            {{- if .Values.nodeLabels }}
+            - {name: GPUDRA_NODE_LABELS, value: "true"}
+            {{- end }}
             - {name: GPUDRA_LISTEN, value: ":{{ .Values.port }}"}
             - {name: GPUDRA_RESCAN_PERIOD, value: {{ quote .Values.rescanPeriod }}}
             - {name: GPUDRA_LOG_LEVEL, value: {{ quote .Values.logLevel }}}

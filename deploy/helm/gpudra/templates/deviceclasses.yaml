@@ -1,21 +1,61 @@
+{{- $dialects := include "gpudra.dialects" . | splitList "," }}
 {{- $gpu := `device.attributes["gpudra.dev"]` }}
-{{- $whole := printf `!%s.shared && %s.type == "gpu"` $gpu $gpu }}
+{{- $own := printf `device.driver == "gpudra.dev" && !%s.shared` $gpu }}
+{{- $whole := printf `%s && %s.type == "gpu"` $own $gpu }}
+
+{{- /* Each class's selector, and the extended resource of those that have one. */}}
 {{- $classes := dict
-  "gpu" $whole
-  "partition" (printf `!%s.shared && %s.type == "partition"` $gpu $gpu)
-  "shared" (printf `%s.shared` $gpu) }}
+  "gpu.gpudra.dev" $whole
+  "partition.gpudra.dev" (printf `%s && %s.type == "partition"` $own $gpu)
+  "shared.gpudra.dev" (printf `device.driver == "gpudra.dev" && %s.shared` $gpu) }}
+{{- $resources := dict }}
 {{- range list "nvidia" "amd" "intel" }}
-{{- $_ := set $classes . (printf `%s && %s.vendor == %q` $whole $gpu .) }}
+  {{- $_ := set $classes (print . ".gpudra.dev") (printf `%s && %s.vendor == %q` $whole $gpu .) }}
 {{- end }}
-{{- range $name, $condition := $classes }}
+
+{{- if has "nvidia" $dialects }}
+  {{- range list "gpu" "mig" }}
+    {{- $selector := printf `device.driver == "gpu.nvidia.com" && device.attributes["gpu.nvidia.com"].type == %q` . }}
+    {{- $_ := set $classes (print . ".nvidia.com") $selector }}
+  {{- end }}
+{{- end }}
+{{- range list "amd" "intel" }}
+  {{- if has . $dialects }}
+    {{- $_ := set $classes (printf "gpu.%s.com" .) (printf `device.driver == "gpu.%s.com"` .) }}
+  {{- end }}
+{{- end }}
+
+{{- if .Values.extendedResources }}
+  {{- range list "nvidia" "amd" }}
+    {{- $_ := set $resources (printf (has . $dialects | ternary "gpu.%s.com" "%s.gpudra.dev") .) (print . ".com/gpu") }}
+  {{- end }}
+  {{- /* A class has one resource, and Intel has one for each kernel driver. */}}
+  {{- $kernelDriver := printf `%s && has(%s.kernelDriver) && %s.kernelDriver` $own $gpu $gpu }}
+  {{- if has "intel" $dialects }}
+    {{- $kernelDriver = `device.driver == "gpu.intel.com" && device.attributes["gpu.intel.com"].driver` }}
+  {{- end }}
+  {{- range list "i915" "xe" }}
+    {{- $_ := set $classes (print . ".gpudra.dev") (printf `%s == %q` $kernelDriver .) }}
+    {{- $_ := set $resources (print . ".gpudra.dev") (print "gpu.intel.com/" .) }}
+  {{- end }}
+{{- end }}
+
+{{- range $name, $selector := $classes }}
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
-  name: {{ $name }}.gpudra.dev
+  name: {{ $name }}
   labels: {{- include "gpudra.labels" $ | nindent 4 }}
+  {{- with get $resources $name }}
+  # The API server drops the field below while its gate is off. From this, `gpudra why` can tell.
+  annotations: {gpudra.dev/extended-resource: {{ . }}}
+  {{- end }}
 spec:
+  {{- with get $resources $name }}
+  extendedResourceName: {{ . }}
+  {{- end }}
   selectors:
     - cel:
-        expression: {{ printf `device.driver == "gpudra.dev" && %s` $condition | squote }}
+        expression: {{ squote $selector }}
 {{- end }}

@@ -1,4 +1,5 @@
-{{- if .Values.mps.enabled }}
+{{- $byDefault := include "gpudra.dialects" . | contains "nvidia" }}
+{{- if kindIs "bool" .Values.mps.enabled | ternary .Values.mps.enabled $byDefault }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

@@ -16,11 +16,15 @@ rules:
     verbs: [list, watch, create, update, delete]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    # list: only while a GPU waits to change its layout.
+    # list: one page at most, and only while a GPU waits to change its layout or dialect.
     verbs: [get, list]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch{{ if .Values.nodeLabels }}, patch{{ end }}]
+  - apiGroups: [""]
+    resources: [pods]
+    # Those of its own node, at start, to see who holds a GPU from before.
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -75,6 +75,7 @@ impl Card {
             compute_units,
             uses: uses(slots),
             exists: self.instances.contains(label),
+            engines: Default::default(),
         };
         let partition = |label: &String| Partition {
             label: label.clone(),

@@ -1,0 +1,24 @@
+//! A card's sensors.
+
+use std::path::Path;
+
+use gpudra_host::sysfs;
+
+pub(crate) fn celsius(device: &Path) -> Option<f64> {
+    Some(first_of(device, ["temp1_input", "temp2_input"])? / 1e3)
+}
+
+pub(crate) fn watts(device: &Path) -> Option<f64> {
+    Some(first_of(device, ["power1_average", "power1_input"])? / 1e6)
+}
+
+pub(crate) fn joules(device: &Path) -> Option<f64> {
+    Some(first_of(device, ["energy1_input", "energy2_input"])? / 1e6)
+}
+
+/// Which channel a card has differs between chips and kernels.
+fn first_of(device: &Path, channels: [&str; 2]) -> Option<f64> {
+    let sensors = sysfs::numbered(device.join("hwmon"), "hwmon");
+    let mut files = sensors.iter().flat_map(|(_, dir)| channels.map(|channel| dir.join(channel)));
+    files.find_map(sysfs::value::<i64>).map(|value| value as f64)
+}

@@ -1,0 +1,72 @@
+//! `gpudra why POD`
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Error, Result};
+use gpudra_controller::request;
+use gpudra_explain::Case;
+use k8s_openapi::api::{
+    core::v1::{Node, Pod},
+    resource::v1::ResourceClaimTemplate,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, ObjectMeta, PartialObjectMeta},
+};
+use serde_json::json;
+
+use crate::{
+    cli::{Format, WhyArgs},
+    cluster,
+    snapshot::{self, list},
+};
+
+pub(crate) async fn explain(args: &WhyArgs) -> Result<()> {
+    let client = cluster::connect(&args.cluster).await?;
+    let namespace = args.namespace.as_deref().unwrap_or(client.default_namespace());
+    let pod = request("get the pod", Api::<Pod>::namespaced(client.clone(), namespace).get_opt(&args.pod)).await;
+    let missing = || format!("namespace {namespace} has no pod {}; name another with -n", args.pod);
+    let pod = pod.map_err(Error::msg)?.with_context(missing)?;
+
+    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
+    let (case, snapshot) = tokio::join!(gather(&client, namespace, pod), snapshot::take(&client, node.as_deref()));
+    let explanation = gpudra_explain::why(&case.map_err(Error::msg)?, &snapshot?);
+    let (cause, message, cure) = (explanation.cause, explanation.message, explanation.cure);
+    let text = match args.output {
+        Format::Table => format!("{cause:?}: {message} {cure}").trim_end().to_owned(),
+        Format::Json => format!(
+            "{:#}",
+            json!({"namespace": namespace, "pod": args.pod, "cause": cause, "message": message, "cure": cure})
+        ),
+    };
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+async fn gather(client: &Client, namespace: &str, pod: Pod) -> Result<Case, String> {
+    let about_pod = ListParams::default().fields(&format!("involvedObject.uid={}", pod.uid().unwrap_or_default()));
+    let is_waiting = pod.spec.as_ref().is_none_or(|spec| spec.node_name.is_none());
+    let mut case = Case {
+        events: list(Api::namespaced(client.clone(), namespace), about_pod).await.unwrap_or_default(),
+        classes: list(Api::all(client.clone()), ListParams::default()).await?,
+        nodes: if is_waiting { node_metadata(client).await } else { None },
+        claims: Default::default(),
+        templates: Default::default(),
+        pod: pod.clone(),
+    };
+    let (claims, templates) = Case::references(&pod);
+    for name in claims {
+        let claim = request("get resourceclaims", Api::namespaced(client.clone(), namespace).get_opt(name)).await?;
+        case.claims.extend(claim.map(|claim| (name.clone(), claim)));
+    }
+    for name in templates {
+        let templates = Api::<ResourceClaimTemplate>::namespaced(client.clone(), namespace);
+        let template = request("get resourceclaimtemplates", templates.get_metadata_opt(name)).await?;
+        case.templates.extend(template.map(|_| name.clone()));
+    }
+    Ok(case)
+}
+
+async fn node_metadata(client: &Client) -> Option<Vec<ObjectMeta>> {
+    let nodes = list(Api::<PartialObjectMeta<Node>>::all(client.clone()), ListParams::default()).await.ok()?;
+    Some(nodes.into_iter().map(|node| node.metadata).collect())
+}

@@ -1,0 +1,37 @@
+//! Puts the hook's program on the node, where the container runtime can run it.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use gpudra_host::replace_file;
+use gpudra_model::{Problem, Reason};
+use rustix::fs::{Access, access};
+
+pub(crate) const FILE_NAME: &str = "hook";
+
+pub(crate) struct Hook {
+    /// The same in every release, as are its arguments, so that two instances can write specs side by side.
+    path: PathBuf,
+    is_current: AtomicBool,
+}
+
+impl Hook {
+    pub(crate) fn new(state_dir: &Path) -> Self {
+        Self { path: state_dir.join(FILE_NAME), is_current: AtomicBool::new(false) }
+    }
+
+    /// A spec must not name a hook that cannot run, as on a `noexec` mount: no container would start.
+    pub(crate) fn installed(&self) -> Result<&Path, Problem> {
+        let can_run = || access(&self.path, Access::EXEC_OK).map_err(io::Error::from);
+        if !self.is_current.load(Relaxed) || !self.path.is_file() || can_run().is_err() {
+            replace_file(&self.path, gpudra_hook::PROGRAM, 0o755).and_then(|()| can_run()).map_err(|error| {
+                Problem::new(Reason::HookUnusable, format!("cannot make {} a program: {error}", self.path.display()))
+            })?;
+            self.is_current.store(true, Relaxed);
+        }
+        Ok(&self.path)
+    }
+}

@@ -1,0 +1,129 @@
+//! The two sockets by which the kubelet knows gpudra under one driver name.
+
+use std::{collections::BTreeSet, io, path::PathBuf, sync::Arc, time::Duration};
+
+use gpudra_controller::pool_name;
+use gpudra_model::{Dialect, Problem, Reason};
+use gpudra_proto::{
+    dra::dra_plugin_server::DraPluginServer,
+    health::{v1, v1alpha1},
+    registration::registration_server::RegistrationServer,
+};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use tonic::{service::Routes, transport::Server};
+
+use crate::{
+    Settings,
+    health::HealthStream,
+    registration::Registrar,
+    service::{Endpoint, Service},
+    socket::SocketFile,
+    state_dir,
+};
+
+const SOCKET_CHECK_PERIOD: Duration = Duration::from_secs(2);
+/// A kubelet that runs calls on a new socket at once.
+const REGISTRATION_GRACE: Duration = Duration::from_secs(4);
+/// Enough for the most claims that a call may have, with the longest names.
+const MAX_MESSAGE: usize = 256 << 10;
+/// On one connection. Further calls wait their turn.
+const MAX_CALLS: u32 = 128;
+
+pub(crate) struct Listener {
+    dialect: Dialect,
+    service_socket: PathBuf,
+    registration_socket: PathBuf,
+    pub(crate) problems: watch::Sender<Vec<Problem>>,
+}
+
+impl Listener {
+    pub(crate) fn new(settings: &Settings, dialect: Dialect) -> Self {
+        let instance = settings
+            .instance
+            .as_ref()
+            .map_or_else(String::new, |id| format!("-{:08x}", crc32fast::hash(id.as_bytes())));
+        let vendor = dialect.vendor().map_or_else(String::new, |vendor| format!("-{vendor}"));
+        // The kubelet sends this path, percent-encoded, as the `:authority`. Only before an `@` is a `%` valid there.
+        let registration = format!("plugins_registry/{}{instance}@reg.sock", dialect.driver_name());
+        let is_wanted = dialect.vendor().is_none_or(|vendor| settings.dialects.contains(&vendor));
+        let starting = is_wanted.then(|| Problem::new(Reason::Starting, "the sockets are not open yet"));
+        Self {
+            dialect,
+            service_socket: state_dir(&settings.kubelet_dir).join(format!("dra{vendor}{instance}.sock")),
+            registration_socket: settings.kubelet_dir.join(registration),
+            problems: watch::Sender::new(starting.into_iter().collect()),
+        }
+    }
+
+    /// Listens for as long as its dialect is among those that are `served`, which is `None` until that is known.
+    pub(crate) async fn run(&self, service: &Arc<Service>, mut served: watch::Receiver<Option<BTreeSet<Dialect>>>) {
+        if self.dialect.is_native() {
+            return self.keep_listening(service).await;
+        }
+        let is_served = |served: &Option<BTreeSet<_>>| served.as_ref().map(|served| served.contains(&self.dialect));
+        loop {
+            let current = is_served(&served.borrow_and_update());
+            let change = served.wait_for(|served| is_served(served) != current);
+            if current == Some(false) {
+                self.problems.send_replace(Vec::new());
+            }
+            tokio::select! {
+                () = self.keep_listening(service), if current == Some(true) => {}
+                changed = change => if changed.is_err() { return },
+            }
+        }
+    }
+
+    /// Opens the sockets, and again whenever somebody removes one.
+    async fn keep_listening(&self, service: &Arc<Service>) {
+        loop {
+            let servers = CancellationToken::new();
+            let _stop_servers = servers.drop_guard_ref();
+            match self.listen(service, &servers) {
+                Ok(sockets) => {
+                    self.await_registration().await;
+                    while sockets.iter().all(SocketFile::is_in_place) {
+                        sleep(SOCKET_CHECK_PERIOD).await;
+                    }
+                }
+                Err(error) => {
+                    self.problems.send_replace(vec![Problem::new(Reason::NotRegistered, error.to_string())]);
+                    sleep(SOCKET_CHECK_PERIOD).await;
+                }
+            }
+        }
+    }
+
+    async fn await_registration(&self) {
+        let waiting = format!("the kubelet has not called on {}", self.registration_socket.display());
+        self.problems.send_replace(vec![Problem::new(Reason::Starting, &waiting)]);
+        if timeout(REGISTRATION_GRACE, self.problems.subscribe().changed()).await.is_err() {
+            self.problems.send_replace(vec![Problem::new(Reason::NotRegistered, waiting)]);
+        }
+    }
+
+    /// The registration socket comes second and goes first, so the kubelet never learns of a service that is not there.
+    fn listen(&self, service: &Arc<Service>, stop: &CancellationToken) -> io::Result<[SocketFile; 2]> {
+        let serve = |path: &PathBuf, routes: Routes| {
+            let (file, connections) = SocketFile::bind(path)?;
+            let server = Server::builder().max_concurrent_streams(MAX_CALLS).add_routes(routes);
+            service.work.spawn(server.serve_with_incoming_shutdown(connections, stop.clone().cancelled_owned()));
+            io::Result::Ok(file)
+        };
+        let (dialect, problems) = (self.dialect, self.problems.clone());
+        let registrar = Registrar { dialect, endpoint: self.service_socket.display().to_string(), problems };
+        let pool = pool_name(&service.node, dialect);
+        let health = HealthStream { inventory: service.inventory.clone(), pool, dialect, stop: stop.clone() };
+        let claims = DraPluginServer::new(Endpoint { service: Arc::clone(service), dialect });
+        let routes = Routes::new(claims.max_decoding_message_size(MAX_MESSAGE))
+            .add_service(v1alpha1::dra_resource_health_server::DraResourceHealthServer::new(health.clone()))
+            .add_service(v1::dra_resource_health_server::DraResourceHealthServer::new(health));
+        let service_socket = serve(&self.service_socket, routes)?;
+        let registrar = RegistrationServer::new(registrar).max_decoding_message_size(MAX_MESSAGE);
+        Ok([serve(&self.registration_socket, Routes::new(registrar))?, service_socket])
+    }
+}

@@ -1,6 +1,6 @@
 # make demo   a real one-node Kubernetes with gpudra on a simulated machine; STAY=1 keeps it up, MACHINE= picks another
-# make test   everything; or one of lint, test-unit, test-api, test-e2e and test-packages, where ONLY= picks tests by name
-# make bench  how soon faults show, from a release build
+# make test   everything; or one of lint, test-unit, test-api, test-e2e, test-bench and test-packages. ONLY= picks tests
+# make bench  the figures in docs/performance.md, from a release build; ONLY= picks benchmarks
 
 export GPUDRA_TEST_TOOLS ?= $(abspath $(or $(CARGO_TARGET_DIR),target)/tools)
 export GPUDRA_TEST_BIN := $(abspath $(or $(CARGO_TARGET_DIR),target)/debug)
@@ -14,16 +14,33 @@ ALL_GATES = DRADeviceTaints=true,DRAPartitionableDevices=true,DRAConsumableCapac
 COUNTER_GATES = DRADeviceTaints=true,DRAPartitionableDevices=true
 
 .NOTPARALLEL:
-.PHONY: demo bench test lint test-unit test-api test-e2e test-packages ready-for-demo ready-for-test
+.PHONY: demo bench test lint test-unit test-api test-e2e test-bench test-packages ready-for-demo ready-for-test
 
 demo: ready-for-demo
 	@scripts/with-cluster scripts/demo
 
+BENCHMARKS = node faults soak fleet scheduler packing pods
+# The parts of the cluster that each needs. `pods` needs all.
+UP_TO_node = api
+UP_TO_faults = api
+UP_TO_soak = api
+UP_TO_fleet = control-plane
+UP_TO_scheduler = control-plane
+UP_TO_packing = control-plane
+define run_benchmark
+	UP_TO=$(UP_TO_$1) GATES=$(if $(filter control-plane,$(UP_TO_$1)),$(COUNTER_GATES)) scripts/with-cluster gpudra-bench $1 $2
+
+endef
+
+bench: GPUDRA_TEST_BIN := $(GPUDRA_TEST_BIN:debug=release)
 bench: ready-for-demo
 	cargo build --workspace --locked --release
-	UP_TO=api GPUDRA_TEST_BIN=$(GPUDRA_TEST_BIN:debug=release) scripts/with-cluster gpudra-bench 3 10
+	$(foreach name,$(or $(ONLY),$(BENCHMARKS)),$(call run_benchmark,$(name)))
 
-test: lint test-unit test-api test-e2e test-packages
+test-bench: ready-for-test
+	$(foreach name,$(BENCHMARKS),$(call run_benchmark,$(name),--short))
+
+test: lint test-unit test-api test-e2e test-bench test-packages
 
 lint: ready-for-test
 	cargo fmt --check
@@ -40,7 +57,6 @@ test-api: ready-for-test
 	UP_TO=control-plane $(CLUSTER_TEST) --test api -- --ignored --test-threads 3 $(ONLY)
 	UP_TO=control-plane GATES=$(COUNTER_GATES) $(CLUSTER_TEST) --test api_counters -- --ignored --test-threads 3 $(ONLY)
 	UP_TO=control-plane GATES=$(ALL_GATES) $(CLUSTER_TEST) --test api_all_gates -- --ignored --test-threads 3 $(ONLY)
-	UP_TO=api scripts/with-cluster gpudra-bench 1 1
 
 test-e2e: ready-for-test
 	$(CLUSTER_TEST) --test chart -- --ignored --test-threads 1 $(ONLY)

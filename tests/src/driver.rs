@@ -222,10 +222,24 @@ impl Driver {
 
     /// A loopback port on which nothing listens takes the API server's place at the next start.
     pub fn lose_api_server(&mut self) {
+        self.edit_kubeconfig("10.96.0.1", "127.0.0.1:1");
+    }
+
+    /// In place of the administrator's, from the next start.
+    pub fn use_token(&mut self, token: &str) {
+        self.edit_kubeconfig("token: ", &format!("token: {token} # "));
+    }
+
+    fn edit_kubeconfig(&mut self, from: &str, to: &str) {
         let kubeconfig = fs::read_to_string(env::var("KUBECONFIG").unwrap()).unwrap();
         let state = env::var("CLUSTER_STATE").unwrap();
-        let kubeconfig = kubeconfig.replace("10.96.0.1", "127.0.0.1:1").replace(": crt", &format!(": {state}/crt"));
+        let kubeconfig = kubeconfig.replace(from, to).replace(": crt", &format!(": {state}/crt"));
         self.arguments.push(format!("--kubeconfig={}", self.machine.scratch_file("kubeconfig", kubeconfig).display()));
+    }
+
+    /// The socket that the kubelet would call.
+    pub fn endpoint(&self) -> &str {
+        &self.endpoint
     }
 
     pub fn log(&self) -> String {

@@ -1,6 +1,6 @@
 //! Follows this node's labels and annotations, and the features that the cluster serves.
 
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
 use gpudra_model::{Cluster, Features, Problem, Reason};
@@ -19,6 +19,8 @@ use tokio::{
 };
 
 use crate::{features::probe, retry_delays, watch_failure};
+
+const SPREAD: Duration = Duration::from_secs(10);
 
 pub struct ClusterWatch {
     client: Client,
@@ -108,6 +110,8 @@ impl ClusterWatch {
                 sleep(delay).await;
             }
             self.doubt.notified().await;
+            // An API server's restart makes every node doubt at once.
+            sleep(SPREAD.mul_f64(f64::from(crc32fast::hash(self.node_name.as_bytes())) / f64::from(u32::MAX))).await;
         }
     }
 }

@@ -26,6 +26,8 @@ pub(crate) struct Offer<'a> {
     pub(crate) driver: &'a str,
     pub(crate) device: &'a Device,
     pub(crate) is_ours: bool,
+    /// One claim has it to itself.
+    pub(crate) is_taken: bool,
     /// Indices of limits: the device itself, each of its capacities, and the counters that its first holder pays.
     itself: usize,
     capacities: Vec<(&'a String, usize)>,
@@ -73,6 +75,7 @@ impl<'a> Market<'a> {
                 driver: &spec.driver,
                 device,
                 is_ours: Dialect::of_pool(&spec.driver, &spec.pool.name).is_some(),
+                is_taken: false,
                 itself: market.add_limit(if is_pooled { u64::MAX } else { 1 }),
                 capacities: capacities
                     .map(|(name, capacity)| (name, market.add_limit(amount(&capacity.value))))
@@ -84,12 +87,10 @@ impl<'a> Market<'a> {
         }
         for claim in snapshot.claims.iter().flatten() {
             for result in results_of(claim).filter(|result| result.admin_access != Some(true)) {
-                let offer = by_name.get(&(&result.driver, &result.pool, &result.device));
-                market.holdings.extend(offer.map(|&offer| Holding {
-                    offer,
-                    claim,
-                    consumed: result.consumed_capacity.as_ref(),
-                }));
+                if let Some(&offer) = by_name.get(&(&result.driver, &result.pool, &result.device)) {
+                    market.offers[offer].is_taken = result.share_id.is_none();
+                    market.holdings.push(Holding { offer, claim, consumed: result.consumed_capacity.as_ref() });
+                }
             }
         }
         market

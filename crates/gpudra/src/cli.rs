@@ -38,10 +38,6 @@ pub(crate) enum Command {
     Mps(MachineArgs),
     /// Fail if any claim still has a device; the chart does it before an uninstall
     CheckUninstall(ClusterArgs),
-    #[command(name = gpudra_nvidia::WORKER_COMMAND, hide = true)]
-    NvmlWorker { library: PathBuf },
-    #[command(name = gpudra_nvidia::COMPUTE_COMMAND, hide = true)]
-    CudaCheck { library: PathBuf },
 }
 
 #[derive(Args)]

@@ -15,10 +15,13 @@ mod terminal;
 mod uninstall;
 mod why;
 
-use std::{io, process::ExitCode};
+use std::{env, io, process::ExitCode};
+
+use gpudra_nvidia::{COMPUTE_COMMAND, WORKER_COMMAND};
 
 use crate::cli::Command;
 
+#[inline(never)]
 fn run() -> anyhow::Result<()> {
     let Some(cli) = kubectl::parse()? else { return Ok(()) };
     match cli.command {
@@ -32,13 +35,21 @@ fn run() -> anyhow::Result<()> {
         Command::Uncordon(args) => cluster::block_on(cordon::uncordon(&args)),
         Command::Mps(args) => run::mps(&args),
         Command::CheckUninstall(args) => cluster::block_on(uninstall::check(&args)),
-        Command::CudaCheck { library } => gpudra_nvidia::copy_memory(&library).map_err(anyhow::Error::msg),
-        Command::NvmlWorker { library } => gpudra_nvidia::serve_worker(library).map_err(Into::into),
     }
 }
 
 fn main() -> ExitCode {
-    match run() {
+    // Our own child processes. They skip the parser, whose tables the worker would keep in memory.
+    let outcome = match &env::args_os().collect::<Vec<_>>()[..] {
+        [_, command, library] if command == WORKER_COMMAND => {
+            gpudra_nvidia::serve_worker(library.into()).map_err(Into::into)
+        }
+        [_, command, library] if command == COMPUTE_COMMAND => {
+            gpudra_nvidia::copy_memory(library.as_ref()).map_err(anyhow::Error::msg)
+        }
+        _ => run(),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         // As in `gpudra devices | head`.
         Err(error)

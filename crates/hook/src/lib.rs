@@ -5,4 +5,12 @@
 #[allow(dead_code)]
 mod program;
 
-pub static PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hook"));
+use std::io::{self, Read};
+
+/// Packed, since what is read once at start stays in the process's memory.
+static PACKED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hook.gz"));
+
+pub fn program() -> io::Result<Vec<u8>> {
+    let mut program = Vec::new();
+    flate2::bufread::GzDecoder::new(PACKED).read_to_end(&mut program).map(|_| program)
+}

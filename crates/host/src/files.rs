@@ -13,9 +13,13 @@ pub fn replace_file(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     }
     let dir = path.parent().unwrap_or(path);
     fs::create_dir_all(dir)?;
-    let mut next = tempfile::NamedTempFile::new_in(dir)?;
-    next.write_all(bytes)?;
-    next.as_file().set_permissions(Permissions::from_mode(mode))?;
-    next.as_file().sync_data()?;
-    next.into_temp_path().persist(path).map_err(|error| error.error)
+    let write = || {
+        let mut next = tempfile::NamedTempFile::new_in(dir)?;
+        next.write_all(bytes)?;
+        next.as_file().set_permissions(Permissions::from_mode(mode))?;
+        next.as_file().sync_data()?;
+        next.into_temp_path().persist(path).map_err(|error| error.error)
+    };
+    // Without the temporary file's name, which would make each repeat of a failure look like a new problem.
+    write().map_err(|error| error.kind().into())
 }

@@ -2,39 +2,28 @@
 //!
 //! A claim has one file. It names the claim and its grants in full, so it is also a second copy of the checkpoint.
 
+mod format;
+
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     io,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
-use gpudra_model::{Access, DeviceNode, Dialect, Inventory, Mount, Problem, Reason, Vendor};
-use serde::{Deserialize, Serialize};
+use gpudra_model::{Access, Dialect, Inventory, Mount, Problem, Reason, Vendor, lock};
 
+use self::format::{Device, KIND, Rendered, Variables};
 use crate::{
     claim::{Claim, ClaimRef, ClaimUid, Grant},
     disk::Disk,
     hook::Hook,
 };
 
-/// The newest version that every usable runtime reads.
-const CDI_VERSION: &str = "0.5.0";
-const KIND: &str = "gpudra.dev/claim";
 pub(crate) const FILE_PREFIX: &str = "gpudra.dev-claim-";
 const LIMITS_SUFFIX: &str = "_LIMITS";
-/// The runtime makes the container's own copy of each node, so a user needs none of the host's groups.
-const NODE_MODE: u32 = 0o666;
-const READ_ONLY: &[&str] = &["ro", "nosuid", "nodev", "bind", "rprivate"];
-const WRITABLE: &[&str] = &["rw", "nosuid", "nodev", "noexec", "bind", "rprivate"];
 /// Stops NVIDIA's runtime, where it is the default, from adding every GPU because the image asks for them.
 const NO_OTHER_GPUS: &str = "NVIDIA_VISIBLE_DEVICES=void";
-
-/// It runs outside the container, in the runtime's own namespaces and before the container's root is read-only.
-const HOOK_STAGE: &str = "createRuntime";
-const HOOK_SECONDS: u32 = 30;
-/// Libraries are mounted elsewhere too, and the cache lists them here.
-const CACHED_LIBRARIES: &str = "/usr/lib";
 
 /// A grant with what it takes to use its device today.
 pub(crate) struct Usable<'a> {
@@ -55,11 +44,19 @@ pub(crate) struct CdiDir {
     disk: Arc<dyn Disk>,
     dir: PathBuf,
     hook: Option<Hook>,
+    drivers: Mutex<BTreeMap<Vendor, Driver>>,
+}
+
+/// A driver's files are nearly all of a spec, and the same in each, so they are rendered once.
+struct Driver {
+    files: Arc<[Mount]>,
+    has_hook: bool,
+    edits: Rendered,
 }
 
 impl CdiDir {
     pub(crate) fn new(disk: Arc<dyn Disk>, dir: PathBuf, hook: Option<Hook>) -> Self {
-        Self { disk, dir, hook }
+        Self { disk, dir, hook, drivers: Mutex::default() }
     }
 
     /// `None` on a node that has no libraries for it to list.
@@ -75,7 +72,7 @@ impl CdiDir {
         }
         let path = self.path(&id.uid);
         let write = || {
-            let bytes = serde_json::to_vec(&spec(id, grants, inventory, self.hook(inventory).and_then(Result::ok)))?;
+            let bytes = self.spec(id, grants, inventory)?;
             if self.disk.read(&path)?.as_ref() == Some(&bytes) {
                 return Ok(());
             }
@@ -85,6 +82,42 @@ impl CdiDir {
             written.inspect_err(|_| drop(self.disk.remove(&partial)))
         };
         write().map_err(|error| unwritable(&path, &error))
+    }
+
+    fn spec(&self, id: &ClaimRef, grants: &[Usable], inventory: &Inventory) -> serde_json::Result<Vec<u8>> {
+        // Not in the file's common edits, which would also reach a container that has only another vendor's request.
+        let is_needed = |vendor: &Vendor| {
+            grants.iter().any(|grant| grant.vendor == *vendor) && !inventory.driver_files(*vendor).is_empty()
+        };
+        let (vendors, mut drivers) = (Vendor::ALL.into_iter().filter(is_needed), lock(&self.drivers));
+        for vendor in vendors.clone() {
+            let (files, hook) = (inventory.driver_files(vendor), self.hook(inventory).and_then(Result::ok));
+            match drivers
+                .get_mut(&vendor)
+                .filter(|old| old.has_hook == hook.is_some() && (Arc::ptr_eq(&old.files, &files) || old.files == files))
+            {
+                Some(old) => old.files = files,
+                None => drop(drivers.insert(
+                    vendor,
+                    Driver { edits: format::driver_edits(&files, hook)?, files, has_hook: hook.is_some() },
+                )),
+            }
+        }
+
+        let own = grants
+            .iter()
+            .map(|usable| format::device_edits(variables(id, usable), &usable.access))
+            .collect::<Result<Vec<_>, _>>()?;
+        let of_grants = grants
+            .iter()
+            .zip(&own)
+            .map(|(usable, edits)| Device { name: grant_name(&id.uid, usable.grant), edits: &**edits });
+        let of_drivers = vendors.filter_map(|vendor| {
+            Some(Device { name: driver_name(&id.uid, vendor), edits: &*drivers.get(&vendor)?.edits })
+        });
+        // A request can get two shares of one device, and a name that stands twice voids the file.
+        let mut names = HashSet::new();
+        format::write(of_grants.chain(of_drivers).filter(|device| names.insert(device.name.clone())).collect())
     }
 
     pub(crate) fn has(&self, uid: &ClaimUid) -> bool {
@@ -145,44 +178,18 @@ pub(crate) fn marker(id: &ClaimRef, grant: &Grant) -> String {
     format!("{}={}/{}/{}", variable(grant), id.namespace, id.name, grant.request)
 }
 
-fn spec(id: &ClaimRef, grants: &[Usable], inventory: &Inventory, hook: Option<&Path>) -> Spec {
-    let for_grant = |Usable { grant, access, .. }: &Usable| {
-        let limits = Some(&grant.limits)
-            .filter(|limits| !limits.is_empty())
-            .and_then(|limits| serde_json::to_string(limits).ok());
-        let mut env = vec![marker(id, grant), NO_OTHER_GPUS.into()];
-        env.extend(limits.map(|limits| format!("{}{LIMITS_SUFFIX}={limits}", variable(grant))));
-        env.extend(access.env.iter().cloned());
-        let mounts = access.shared_dirs.iter().map(|mount| Bind::new(mount, WRITABLE)).collect();
-        let edits =
-            Edits { env, device_nodes: access.nodes.iter().map(Node::from).collect(), mounts, hooks: Vec::new() };
-        SpecDevice { name: grant_name(&id.uid, grant), container_edits: edits }
-    };
-    // Not in the file's common edits, which would also reach a container that has only another vendor's request.
-    let for_driver = |vendor: Vendor| {
-        let files = inventory.driver_files(vendor);
-        (!files.is_empty() && grants.iter().any(|grant| grant.vendor == vendor)).then(|| {
-            let mounts = files.iter().map(|mount| Bind::new(mount, READ_ONLY)).collect();
-            let hooks = hook.iter().map(|path| HookCall::new(path, files)).collect();
-            SpecDevice {
-                name: driver_name(&id.uid, vendor),
-                container_edits: Edits { mounts, hooks, ..Edits::default() },
-            }
-        })
-    };
-    let mut devices: Vec<_> =
-        grants.iter().map(for_grant).chain(Vendor::ALL.into_iter().filter_map(for_driver)).collect();
-    // A request can get two shares of one device, and a name that stands twice voids the file.
-    let mut names = HashSet::new();
-    devices.retain(|device| names.insert(device.name.clone()));
-    Spec { cdi_version: CDI_VERSION.into(), kind: KIND.into(), devices }
+fn variables(id: &ClaimRef, Usable { grant, access, .. }: &Usable) -> Vec<String> {
+    let limits =
+        Some(&grant.limits).filter(|limits| !limits.is_empty()).and_then(|limits| serde_json::to_string(limits).ok());
+    let limits = limits.map(|limits| format!("{}{LIMITS_SUFFIX}={limits}", variable(grant)));
+    [marker(id, grant), NO_OTHER_GPUS.into()].into_iter().chain(limits).chain(access.env.iter().cloned()).collect()
 }
 
 fn claim_in(uid: ClaimUid, bytes: &[u8]) -> Option<Claim> {
-    let spec: Spec = serde_json::from_slice(bytes).ok()?;
-    let (_, origin) = spec.devices.first()?.container_edits.env.first()?.split_once('=')?;
+    let devices = format::read(bytes)?;
+    let (_, origin) = devices.first()?.edits.env.first()?.split_once('=')?;
     let mut origin = origin.split('/').map(str::to_owned);
-    let grant = |device: &SpecDevice| {
+    let grant = |device: &Device<Variables>| {
         let mut parts = device.name.split('_').skip(1).map(str::to_owned);
         let (request, name, marks) = (parts.next()?, parts.next()?, parts.collect::<Vec<_>>());
         let dialect = Dialect::from(marks.last().and_then(|mark| mark.parse().ok()));
@@ -194,95 +201,10 @@ fn claim_in(uid: ClaimUid, bytes: &[u8]) -> Option<Claim> {
             ..Grant::default()
         };
         let prefix = format!("{}{LIMITS_SUFFIX}=", variable(&grant));
-        let limits =
-            device.container_edits.env.iter().find_map(|line| serde_json::from_str(line.strip_prefix(&prefix)?).ok());
+        let limits = device.edits.env.iter().find_map(|line| serde_json::from_str(line.strip_prefix(&prefix)?).ok());
         grant.limits = limits.unwrap_or_default();
         Some(grant)
     };
     let id = ClaimRef { uid, namespace: origin.next()?, name: origin.next()? };
-    Some(Claim { id, grants: spec.devices.iter().filter_map(grant).collect() })
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Spec {
-    cdi_version: String,
-    kind: String,
-    devices: Vec<SpecDevice>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct SpecDevice {
-    name: String,
-    container_edits: Edits,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Edits {
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    env: Vec<String>,
-    #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
-    device_nodes: Vec<Node>,
-    #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
-    mounts: Vec<Bind>,
-    #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
-    hooks: Vec<HookCall>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct HookCall {
-    hook_name: &'static str,
-    path: PathBuf,
-    args: Vec<PathBuf>,
-    env: [&'static str; 1],
-    timeout: u32,
-}
-
-impl HookCall {
-    fn new(path: &Path, files: &[Mount]) -> Self {
-        let libraries = files
-            .iter()
-            .map(|file| &file.container_path)
-            .filter(|path| path.parent() == Some(CACHED_LIBRARIES.as_ref()));
-        let args = ["gpudra-hook".into()].into_iter().chain(libraries.cloned()).collect();
-        // A hook that is given no variable inherits them all.
-        Self { hook_name: HOOK_STAGE, path: path.into(), args, env: ["LANG=C"], timeout: HOOK_SECONDS }
-    }
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Node {
-    path: PathBuf,
-    host_path: PathBuf,
-    r#type: &'static str,
-    major: u32,
-    minor: u32,
-    file_mode: u32,
-    permissions: &'static str,
-}
-
-impl From<&DeviceNode> for Node {
-    fn from(node: &DeviceNode) -> Self {
-        let DeviceNode { container_path: path, host_path, major, minor } = node.clone();
-        Self { path, host_path, r#type: "c", major, minor, file_mode: NODE_MODE, permissions: "rw" }
-    }
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Bind {
-    host_path: PathBuf,
-    container_path: PathBuf,
-    options: &'static [&'static str],
-}
-
-impl Bind {
-    fn new(mount: &Mount, options: &'static [&'static str]) -> Self {
-        let Mount { host_path, container_path } = mount.clone();
-        Self { host_path, container_path, options }
-    }
+    Some(Claim { id, grants: devices.iter().filter_map(grant).collect() })
 }

@@ -73,8 +73,7 @@ impl Disk for RealDisk {
 
     fn lock(&self, dir: &Path) -> io::Result<Option<File>> {
         // The folder itself is the lock, so that taking it needs no space and no right to write.
-        fs::create_dir_all(dir)?;
-        let dir = File::open(dir)?;
+        let dir = File::open(dir).or_else(|_| fs::create_dir_all(dir).and_then(|()| File::open(dir)))?;
         dir.lock()?;
         Ok(Some(dir))
     }

@@ -27,7 +27,8 @@ impl Hook {
     pub(crate) fn installed(&self) -> Result<&Path, Problem> {
         let can_run = || access(&self.path, Access::EXEC_OK).map_err(io::Error::from);
         if !self.is_current.load(Relaxed) || !self.path.is_file() || can_run().is_err() {
-            replace_file(&self.path, gpudra_hook::PROGRAM, 0o755).and_then(|()| can_run()).map_err(|error| {
+            let written = gpudra_hook::program().and_then(|program| replace_file(&self.path, &program, 0o755));
+            written.and_then(|()| can_run()).map_err(|error| {
                 Problem::new(Reason::HookUnusable, format!("cannot make {} a program: {error}", self.path.display()))
             })?;
             self.is_current.store(true, Relaxed);

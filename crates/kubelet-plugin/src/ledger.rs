@@ -93,35 +93,41 @@ impl Ledger {
 
     /// Prepares a claim from the checkpoint alone. `None` if it is not there.
     pub(crate) fn prepare_again(&self, uid: &ClaimUid) -> Result<Option<Vec<Prepared>>, ClaimError> {
-        self.catch_up()?;
-        let claim = self.books()?.checkpoint.get(uid).cloned();
+        let claim = self.current_books()?.checkpoint.get(uid).cloned();
         claim.map(|claim| self.finish(&claim)).transpose()
     }
 
     pub(crate) fn prepare(&self, allocation: &Allocation) -> Result<Vec<Prepared>, ClaimError> {
-        self.catch_up()?;
-        let (uid, mut books) = (&allocation.id.uid, self.books()?);
-        let claim = match books.checkpoint.get(uid).filter(|claim| allocation.is(claim)) {
-            Some(claim) => claim.clone(),
-            None if allocation.asks.is_empty() => return Ok(Vec::new()),
-            None => {
-                let inventory = self.hardware.inventory();
-                let claim = admission::admit(allocation, &books.checkpoint, &inventory)?;
-                // What is sure to fail should do so before anything is written.
-                let existing = claim
-                    .grants
-                    .iter()
-                    .filter(|grant| inventory.device(&grant.device).is_some_and(|device| device.handle.is_some()));
-                existing.into_iter().try_for_each(|grant| self.usable(grant, &inventory).map(drop))?;
-                self.specs.remove(uid)?;
-                books.record_plans(&inventory)?;
-                books.checkpoint.insert(claim.clone())?;
-                books.unfinished.insert(uid.clone());
-                claim
-            }
-        };
+        let (uid, mut books) = (&allocation.id.uid, self.current_books()?);
+        if let Some(claim) = books.checkpoint.get(uid).filter(|claim| allocation.is(claim)).cloned() {
+            drop(books);
+            return self.finish(&claim).inspect_err(|_| self.abandon(&claim));
+        }
+        if allocation.asks.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        let inventory = self.hardware.inventory();
+        let claim = admission::admit(allocation, &books.checkpoint, &inventory)?;
+        // What is sure to fail should do so before anything is written.
+        let exists = |grant: &&Grant| inventory.device(&grant.device).is_some_and(|device| device.handle.is_some());
+        let existing = claim
+            .grants
+            .iter()
+            .filter(exists)
+            .map(|grant| self.usable(grant, &inventory))
+            .collect::<Result<Vec<_>, _>>()?;
+        self.specs.remove(uid)?;
+        books.record_plans(&inventory)?;
+        books.checkpoint.insert(claim.clone())?;
+        books.unfinished.insert(uid.clone());
+
+        // Most claims need nothing of the hardware, and are done without letting go of the books.
+        let is_plain =
+            existing.len() == claim.grants.len() && gpus_of(&claim).into_iter().all(|gpu| self.is_plain(&books, gpu));
+        let handed_out = is_plain.then(|| self.hand_out(&mut books, &claim, &existing, &inventory));
         drop(books);
-        self.finish(&claim).inspect_err(|_| self.abandon(&claim))
+        handed_out.unwrap_or_else(|| self.finish(&claim)).inspect_err(|_| self.abandon(&claim))
     }
 
     /// Gives the claim, if it was there, for [`Ledger::restore`].
@@ -143,8 +149,7 @@ impl Ledger {
     /// Makes the GPUs fit the checkpoint, and says what is wrong. It may take as long as the hardware does.
     pub(crate) fn refresh_hardware(&self) -> Vec<Problem> {
         let inventory = self.hardware.inventory();
-        let recorded = self.catch_up().and_then(|()| {
-            let mut books = self.books()?;
+        let recorded = self.current_books().and_then(|mut books| {
             // A GPU that was away may have been reset, which undoes its settings.
             books.achieved.retain(|gpu, _| inventory.gpus.contains_key(gpu));
             books.record_plans(&inventory)
@@ -159,13 +164,13 @@ impl Ledger {
     /// Makes every claim's spec fit the machine as it is now, and says what is wrong.
     pub(crate) fn refresh_specs(&self) -> Vec<Problem> {
         let mut problems = Vec::new();
-        let written = self.catch_up().and_then(|()| self.write_specs(&mut problems));
+        let written = self.write_specs(&mut problems);
         problems.extend(written.err());
         problems
     }
 
     fn write_specs(&self, problems: &mut Vec<Problem>) -> Result<(), Problem> {
-        let (mut books, inventory) = (self.books()?, self.hardware.inventory());
+        let (mut books, inventory) = (self.current_books()?, self.hardware.inventory());
         problems.extend(books.checkpoint.flush().err());
         problems.extend(books.checkpoint.damage_reports());
         problems.extend(self.specs.hook(&inventory).and_then(Result::err));
@@ -202,9 +207,19 @@ impl Ledger {
         }
         books.checkpoint.flush()?;
         let grants = claim.grants.iter().map(|grant| self.usable(grant, &inventory)).collect::<Result<Vec<_>, _>>()?;
-        self.specs.put(&claim.id, &grants, &inventory)?;
-        books.unfinished.remove(uid);
-        Ok(grants.iter().map(|usable| (usable.grant.clone(), usable.ids(uid, &inventory))).collect())
+        self.hand_out(&mut books, claim, &grants, &inventory)
+    }
+
+    fn hand_out(
+        &self,
+        books: &mut Books,
+        claim: &Claim,
+        grants: &[Usable],
+        inventory: &Inventory,
+    ) -> Result<Vec<Prepared>, ClaimError> {
+        self.specs.put(&claim.id, grants, inventory)?;
+        books.unfinished.remove(&claim.id.uid);
+        Ok(grants.iter().map(|usable| (usable.grant.clone(), usable.ids(&claim.id.uid, inventory))).collect())
     }
 
     fn abandon(&self, claim: &Claim) {
@@ -246,15 +261,16 @@ impl Ledger {
         Ok(OpenBooks { books, hardware: &*self.hardware, changed: false, _lock: lock })
     }
 
-    fn catch_up(&self) -> Result<(), Problem> {
+    /// The books, once the inventory has caught up with what another instance may have done to the hardware.
+    fn current_books(&self) -> Result<OpenBooks<'_>, Problem> {
         let mut books = self.books()?;
-        let partitions =
-            books.checkpoint.gpus().values().any(|gpu| gpu.plan.layout != Layout::AsFound || !gpu.made.is_empty());
-        if books.overtaken && std::mem::take(&mut books.overtaken) && partitions {
+        let is_managed = |gpu: &Commitment| gpu.plan.layout != Layout::AsFound || !gpu.made.is_empty();
+        if books.overtaken && std::mem::take(&mut books.overtaken) && books.checkpoint.gpus().values().any(is_managed) {
             drop(books);
             Vendor::ALL.into_iter().for_each(|vendor| self.hardware.resurvey(vendor));
+            return self.books();
         }
-        Ok(())
+        Ok(books)
     }
 }
 

@@ -1,4 +1,7 @@
 //! The two sockets by which the kubelet knows gpudra under one driver name.
+//!
+//! The kubelet's registration, and every client on gRPC's C core, sends a socket's path, percent-encoded, as the
+//! `:authority`. Only before an `@` is a `%` valid there, so both advertised paths have one.
 
 use std::{collections::BTreeSet, io, path::PathBuf, sync::Arc, time::Duration};
 
@@ -35,7 +38,8 @@ const MAX_CALLS: u32 = 128;
 
 pub(crate) struct Listener {
     dialect: Dialect,
-    service_socket: PathBuf,
+    /// By the name that DRA drivers usually give it, and by the one that is advertised.
+    service_socket: [PathBuf; 2],
     registration_socket: PathBuf,
     pub(crate) problems: watch::Sender<Vec<Problem>>,
 }
@@ -47,13 +51,13 @@ impl Listener {
             .as_ref()
             .map_or_else(String::new, |id| format!("-{:08x}", crc32fast::hash(id.as_bytes())));
         let vendor = dialect.vendor().map_or_else(String::new, |vendor| format!("-{vendor}"));
-        // The kubelet sends this path, percent-encoded, as the `:authority`. Only before an `@` is a `%` valid there.
         let registration = format!("plugins_registry/{}{instance}@reg.sock", dialect.driver_name());
         let is_wanted = dialect.vendor().is_none_or(|vendor| settings.dialects.contains(&vendor));
         let starting = is_wanted.then(|| Problem::new(Reason::Starting, "the sockets are not open yet"));
         Self {
             dialect,
-            service_socket: state_dir(&settings.kubelet_dir).join(format!("dra{vendor}{instance}.sock")),
+            service_socket: [".sock", "@v1.sock"]
+                .map(|end| state_dir(&settings.kubelet_dir).join(format!("dra{vendor}{instance}{end}"))),
             registration_socket: settings.kubelet_dir.join(registration),
             problems: watch::Sender::new(starting.into_iter().collect()),
         }
@@ -107,7 +111,7 @@ impl Listener {
     }
 
     /// The registration socket comes second and goes first, so the kubelet never learns of a service that is not there.
-    fn listen(&self, service: &Arc<Service>, stop: &CancellationToken) -> io::Result<[SocketFile; 2]> {
+    fn listen(&self, service: &Arc<Service>, stop: &CancellationToken) -> io::Result<[SocketFile; 3]> {
         let serve = |path: &PathBuf, routes: Routes| {
             let (file, connections) = SocketFile::bind(path)?;
             let server = Server::builder().max_concurrent_streams(MAX_CALLS).add_routes(routes);
@@ -115,15 +119,16 @@ impl Listener {
             io::Result::Ok(file)
         };
         let (dialect, problems) = (self.dialect, self.problems.clone());
-        let registrar = Registrar { dialect, endpoint: self.service_socket.display().to_string(), problems };
+        let registrar = Registrar { dialect, endpoint: self.service_socket[1].display().to_string(), problems };
         let pool = pool_name(&service.node, dialect);
         let health = HealthStream { inventory: service.inventory.clone(), pool, dialect, stop: stop.clone() };
         let claims = DraPluginServer::new(Endpoint { service: Arc::clone(service), dialect });
         let routes = Routes::new(claims.max_decoding_message_size(MAX_MESSAGE))
             .add_service(v1alpha1::dra_resource_health_server::DraResourceHealthServer::new(health.clone()))
             .add_service(v1::dra_resource_health_server::DraResourceHealthServer::new(health));
-        let service_socket = serve(&self.service_socket, routes)?;
+        let service_socket = serve(&self.service_socket[0], routes)?;
+        let advertised = service_socket.link(&self.service_socket[1])?;
         let registrar = RegistrationServer::new(registrar).max_decoding_message_size(MAX_MESSAGE);
-        Ok([serve(&self.registration_socket, Routes::new(registrar))?, service_socket])
+        Ok([serve(&self.registration_socket, Routes::new(registrar))?, advertised, service_socket])
     }
 }

@@ -18,7 +18,20 @@ pub(crate) struct SocketFile {
 
 impl SocketFile {
     pub(crate) fn bind(path: &Path) -> io::Result<(Self, UnixListenerStream)> {
-        let bind = || {
+        let (file, listener) = Self::make(path, || {
+            let listener = UnixListener::bind(path)?;
+            fs::set_permissions(path, fs::Permissions::from_mode(0o600)).map(|()| listener)
+        })?;
+        Ok((file, UnixListenerStream::new(listener)))
+    }
+
+    /// A second name for the same socket.
+    pub(crate) fn link(&self, path: &Path) -> io::Result<Self> {
+        Ok(Self::make(path, || fs::hard_link(&self.path, path))?.0)
+    }
+
+    fn make<T>(path: &Path, create: impl FnOnce() -> io::Result<T>) -> io::Result<(Self, T)> {
+        let make = || {
             if path.as_os_str().len() > MAX_PATH {
                 return Err(io::Error::other(format!(
                     "a socket's path holds {MAX_PATH} bytes; use a shorter --kubelet-dir"
@@ -26,11 +39,10 @@ impl SocketFile {
             }
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
             let _ = fs::remove_file(path);
-            let listener = UnixListener::bind(path)?;
-            fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
-            Ok((Self { path: path.to_owned(), inode: fs::metadata(path)?.ino() }, UnixListenerStream::new(listener)))
+            let made = create()?;
+            Ok((Self { path: path.to_owned(), inode: fs::metadata(path)?.ino() }, made))
         };
-        bind().map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {}: {error}", path.display())))
+        make().map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {}: {error}", path.display())))
     }
 
     pub(crate) fn is_in_place(&self) -> bool {

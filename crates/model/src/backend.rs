@@ -58,7 +58,7 @@ pub struct Survey {
     pub gpus: Vec<Gpu>,
     pub readings: Vec<(PciAddress, Reading)>,
     /// The host's files that a container needs for any of these GPUs.
-    pub driver_files: Vec<Mount>,
+    pub driver_files: Arc<[Mount]>,
     pub problems: Vec<Problem>,
 }
 

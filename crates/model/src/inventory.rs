@@ -1,6 +1,9 @@
 //! Everything known about a node's GPUs at one moment, as a pure function of what is seen and what is asked for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use crate::{
     CORDON_PREFIX, Cluster, Commitment, Counters, Device, Dialect, Features, Gpu, HealthLog, Layout, Mount, Obstacle,
@@ -30,7 +33,7 @@ pub struct Inventory {
     pub devices: Vec<Device>,
     pub counter_sets: BTreeMap<String, Counters>,
     /// The GPUs that answer.
-    pub gpus: BTreeMap<PciAddress, Gpu>,
+    pub gpus: BTreeMap<PciAddress, Arc<Gpu>>,
     /// The plan that each GPU's devices follow.
     pub plans: BTreeMap<PciAddress, Plan>,
     /// The plans that wait for a GPU's claims to end.
@@ -43,7 +46,7 @@ pub struct Inventory {
     /// GPUs are withheld until pods or claims have ended, which no watch will tell.
     pub awaits_holders: bool,
     pub node_labels: BTreeMap<String, String>,
-    driver_files: BTreeMap<Vendor, Vec<Mount>>,
+    driver_files: BTreeMap<Vendor, Arc<[Mount]>>,
 }
 
 impl Inventory {
@@ -55,8 +58,8 @@ impl Inventory {
         self.devices.iter().filter(|device| device.offered)
     }
 
-    pub fn driver_files(&self, vendor: Vendor) -> &[Mount] {
-        self.driver_files.get(&vendor).map_or(&[], Vec::as_slice)
+    pub fn driver_files(&self, vendor: Vendor) -> Arc<[Mount]> {
+        self.driver_files.get(&vendor).cloned().unwrap_or_default()
     }
 }
 
@@ -121,7 +124,7 @@ impl Inputs {
         let mut broken = 0;
         for (&vendor, survey) in &self.surveys {
             inventory.driver_files.insert(vendor, survey.driver_files.clone());
-            inventory.gpus.extend(survey.gpus.iter().map(|gpu| (gpu.pci.address, gpu.clone())));
+            inventory.gpus.extend(survey.gpus.iter().map(|gpu| (gpu.pci.address, Arc::new(gpu.clone()))));
             if cluster.releases(vendor) && !survey.present.is_empty() {
                 inventory
                     .problems

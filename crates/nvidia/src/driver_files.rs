@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use gpudra_host::{Host, sysfs};
@@ -55,7 +56,7 @@ impl Files {
     }
 }
 
-pub(crate) fn driver_files(host: &Host, driver: &Installation, version: &str) -> Vec<Mount> {
+pub(crate) fn driver_files(host: &Host, driver: &Installation, version: &str) -> Arc<[Mount]> {
     let (root, mut files) = (&driver.root, Files::default());
     let names = |dir: &Path| root.resolve(dir).map(|dir| sysfs::names(root.local(dir))).unwrap_or_default();
 
@@ -91,12 +92,13 @@ pub(crate) fn driver_files(host: &Host, driver: &Installation, version: &str) ->
 
 /// Each library goes in under its soname, so that it loads whether or not the hook can list it in the cache.
 fn add_library(files: &mut Files, root: &Host, path: &Path) {
-    let Some(library) = root.resolve(path).and_then(|path| elf::native_library(&root.local(path))) else { return };
+    let Some(file) = root.resolve(path) else { return };
+    let Some(library) = elf::native_library(&root.local(&file)) else { return };
     let Some(soname) = library.soname.as_deref().or_else(|| path.file_name()?.to_str()) else { return };
     let aliases = ALIASES.iter().filter(|(name, _)| *name == soname).map(|(_, alias)| *alias);
     for name in aliases.chain([soname]) {
         for dir in LOADER_DIRS {
-            files.add(root, path, Path::new(dir).join(name));
+            files.0.entry(Path::new(dir).join(name)).or_insert_with(|| root.on_node(&file));
         }
     }
 }

@@ -22,7 +22,7 @@ const NEWER_SYMBOLS: [(&str, u32); 5] = [
 ];
 
 /// Each library with its soname's version; without one, the soname has the driver's.
-const LIBRARIES: [(&str, Option<u32>); 25] = [
+const LIBRARIES: [(&str, Option<u32>); 37] = [
     ("libnvidia-ml", Some(1)),
     ("libcuda", Some(1)),
     ("libcudadebugger", Some(1)),
@@ -48,14 +48,38 @@ const LIBRARIES: [(&str, Option<u32>); 25] = [
     ("libnvidia-gpucomp", None),
     ("libnvidia-rtcore", None),
     ("libnvidia-tls", None),
+    ("libnvidia-api", Some(1)),
+    ("libnvidia-egl-gbm", Some(1)),
+    ("libnvidia-egl-wayland", Some(1)),
+    ("libnvidia-egl-xcb", Some(1)),
+    ("libnvidia-egl-xlib", Some(1)),
+    ("libnvidia-nvvm70", Some(4)),
+    ("libnvidia-sandboxutils", Some(1)),
+    ("libnvidia-vksc-core", Some(1)),
+    ("libvdpau_nvidia", Some(1)),
+    ("libnvidia-pkcs11", None),
+    ("libnvidia-pkcs11-openssl3", None),
+    ("libnvidia-present", None),
 ];
-const TOOLS: [&str; 5] =
-    ["nvidia-smi", "nvidia-debugdump", "nvidia-persistenced", "nvidia-cuda-mps-control", "nvidia-cuda-mps-server"];
-const ICD_FILES: [(&str, &str); 4] = [
+const TOOLS: [&str; 7] = [
+    "nvidia-smi",
+    "nvidia-debugdump",
+    "nvidia-persistenced",
+    "nvidia-cuda-mps-control",
+    "nvidia-cuda-mps-server",
+    "nvidia-imex",
+    "nvidia-imex-ctl",
+];
+const ICD_FILES: [(&str, &str); 9] = [
     ("vulkan/icd.d/nvidia_icd.json", "libGLX_nvidia.so.0"),
     ("vulkan/implicit_layer.d/nvidia_layers.json", "libGLX_nvidia.so.0"),
     ("glvnd/egl_vendor.d/10_nvidia.json", "libEGL_nvidia.so.0"),
     ("OpenCL/vendors/nvidia.icd", "libnvidia-opencl.so.1"),
+    ("egl/egl_external_platform.d/10_nvidia_wayland.json", "libnvidia-egl-wayland.so.1"),
+    ("egl/egl_external_platform.d/15_nvidia_gbm.json", "libnvidia-egl-gbm.so.1"),
+    ("egl/egl_external_platform.d/20_nvidia_xcb.json", "libnvidia-egl-xcb.so.1"),
+    ("egl/egl_external_platform.d/20_nvidia_xlib.json", "libnvidia-egl-xlib.so.1"),
+    ("nvidia/nvoptix.bin", "libnvoptix.so.1"),
 ];
 
 pub(crate) fn files(state: &State) -> Result<Tree> {
@@ -112,7 +136,9 @@ pub(crate) fn files(state: &State) -> Result<Tree> {
             if file.ends_with(".json") { json.to_string() } else { library.into() },
         );
     }
-    tree.text(format!("{root}lib/firmware/nvidia/{version}/gsp_ga10x.bin"), "");
+    for chip in ["ga10x", "tu10x"] {
+        tree.text(format!("{root}lib/firmware/nvidia/{version}/gsp_{chip}.bin"), "");
+    }
     Ok(tree)
 }
 

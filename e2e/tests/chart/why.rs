@@ -28,7 +28,7 @@ fn why_tells_a_claims_own_mistakes_apart() {
         .is_explained("SelectorMatchesNothing", &["`gpu.arch == 'hopper'`", "arch is ampere."]);
     let missing = Pod::with_claim("missing", &one_of("gpu", "gpu.cudaVersion.isGreaterThan(semver('12.0.0'))"));
     wait_until("the scheduler's failure", || missing.events(), |events| events.contains("no such key: cudaVersion"));
-    missing.is_explained("MissingAttribute", &["cudaVersion", "gpu-0000-03-00-0", "has("]);
+    missing.is_explained("MissingAttribute", &["cudaVersion", "gpu-0000-03-00-0", "has("]).delete();
 
     let mut several = one_of("gpu", "gpu.vendor != 'nvidia'");
     several["requests"][0]["exactly"]["count"] = json!(3);
@@ -77,7 +77,7 @@ fn why_tells_a_nodes_troubles_apart() {
     delete_workloads();
 
     // The kubelet leaves a driver's slices for 30 s after it has gone, and the scheduler goes on using them.
-    kubectl(&format!("delete daemonset gpudra -n {NAMESPACE} --cascade foreground")).ok();
+    kubectl(&format!("delete daemonset gpudra -n {NAMESPACE} --cascade=foreground")).ok();
     Pod::create("orphan", "gpu.gpudra.dev").is_explained("DriverNotReady", &["Install the chart"]);
     release.upgrade(&json!({})).ok();
     release.wait_for_rollout();

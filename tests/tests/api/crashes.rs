@@ -59,7 +59,7 @@ fn a_full_or_read_only_disk_loses_nothing_and_heals() {
     fs::create_dir_all(&dir).unwrap();
     let mount =
         |options: &str| run(Command::new("mount").args(["-t", "tmpfs", "-o", options, "none"]).arg(&dir), "").result();
-    mount("size=256k").unwrap();
+    mount("size=4m").unwrap();
     driver.start();
     let (old, new) = (driver.claim(NVIDIA), driver.claim(AMD));
     driver.prepare(&old).unwrap();

@@ -26,7 +26,7 @@ impl Node {
         let config = json!({"process": {"env": ["X=\"},\"root\":{\"path\":\"..\"}"]}, "root": {"path": "rootfs"}});
         fs::write(node.path("bundle/config.json"), config.to_string()).unwrap();
         // Written by another process: a file that this one had open might be inherited, and then cannot run.
-        fs::write(node.path("program"), gpudra_hook::PROGRAM).unwrap();
+        fs::write(node.path("program"), gpudra_hook::program().unwrap()).unwrap();
         run(Command::new("install").args([node.path("program"), node.path("hook")]), "").ok();
         node
     }

@@ -14,13 +14,13 @@ fn expressions(selectors: &Option<Vec<DeviceSelector>>) -> impl Iterator<Item = 
     selectors.iter().flatten().filter_map(|selector| Some(selector.cel.as_ref()?.expression.as_str()))
 }
 
-/// As in the scheduler, one failure on any device of the class ends the search.
+/// As in the scheduler, one failure on a device of the class ends the search, unless that device is taken.
 pub(super) fn matching<'a>(
     evaluator: &mut Evaluator,
     wish: &Wish,
     offers: &[&'a Offer<'a>],
 ) -> Walk<Vec<&'a Offer<'a>>> {
-    let (mut left, request) = (offers.to_vec(), &wish.terms.name);
+    let (mut left, request, mut passed_over) = (offers.to_vec(), &wish.terms.name, None);
     let not_understood = |cause| {
         cannot_tell(
             format!("it cannot evaluate a selector of request {request} ({cause})"),
@@ -33,9 +33,13 @@ pub(super) fn matching<'a>(
             match evaluator.matches(&selector, offer) {
                 Ok(matches) => left.extend(matches.then_some(offer)),
                 Err(Failure::NotUnderstood(cause)) => return Err(not_understood(cause)),
+                Err(Failure::MissingKey(key)) if offer.is_taken => passed_over = Some((key, offer)),
                 Err(Failure::MissingKey(key)) => return Err(missing_attribute(request, &key, offer, offers)),
             }
         }
+    }
+    if let Some((key, offer)) = passed_over.filter(|_| left.is_empty()) {
+        return Err(missing_attribute(request, &key, offer, offers));
     }
     let asked = wish.terms.capacity.iter().flat_map(|capacity| capacity.requests.iter().flatten());
     left.retain(|offer| asked.clone().all(|(name, least)| offer.capacity(name) >= Some(amount(least))));

@@ -223,14 +223,13 @@ impl Surveyor {
                     format!("cannot write {}: {error}", self.health_file.display()),
                 )
             };
-            state.save_problem = saved
-                .map(|()| state.saved_health = state.inputs.health().clone())
-                .err()
-                .map(|error| failure(error.kind()));
+            state.save_problem = saved.map(|()| state.saved_health = state.inputs.health().clone()).err().map(failure);
         }
         if Vendor::ALL.iter().all(|&vendor| state.inputs.survey(vendor).is_some()) {
             let inventory = Some(Arc::new(state.inputs.inventory()));
-            self.inventory.send_if_modified(|current| std::mem::replace(current, inventory) != *current);
+            if *self.inventory.borrow() != inventory {
+                self.inventory.send_replace(inventory);
+            }
         }
         let problems = state.policy_problem.iter().chain(&state.save_problem).cloned().collect();
         self.problems.send_if_modified(|current| std::mem::replace(current, problems) != *current);

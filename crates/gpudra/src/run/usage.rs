@@ -75,7 +75,8 @@ impl Meter {
         let ask = async {
             let turn = Arc::clone(turn).lock_owned().await;
             spawn_blocking(move || {
-                let gpus: Vec<_> = inventory.gpus.values().filter(|gpu| gpu.pci.vendor == vendor).collect();
+                let gpus: Vec<_> =
+                    inventory.gpus.values().filter(|gpu| gpu.pci.vendor == vendor).map(Arc::as_ref).collect();
                 let usage = hardware.backend(vendor).usage(&gpus);
                 let pods =
                     pods_of(&node, usage.iter().flat_map(|usage| &usage.processes).map(|&(pid, _)| pid).collect());

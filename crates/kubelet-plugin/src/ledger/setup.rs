@@ -1,5 +1,7 @@
 //! Brings a GPU to what its plan and its claims need. Set-up, tear-down, roll-back and recovery are all this one function.
 
+use std::sync::Arc;
+
 use gpudra_model::{Commitment, Gpu, Layout, PciAddress, Plan, Problem, Reason, Setup, Step};
 
 use super::{Books, Ledger};
@@ -7,7 +9,7 @@ use crate::{claim::Grant, error::ClaimError};
 
 /// Where a GPU stands.
 struct Gap {
-    gpu: Gpu,
+    gpu: Arc<Gpu>,
     made: Setup,
     needed: Setup,
 }
@@ -75,6 +77,11 @@ impl Ledger {
         Ok(())
     }
 
+    /// Whether nothing has been made on a GPU, and nothing needs to be.
+    pub(super) fn is_plain(&self, books: &Books, address: PciAddress) -> bool {
+        self.gap(books, address).is_none_or(|gap| gap.made.is_empty() && gap.needed.is_empty())
+    }
+
     /// Moves an idle GPU to another plan.
     pub(crate) fn adopt(&self, address: PciAddress, plan: Plan) -> Result<(), ClaimError> {
         let mut books = self.books()?;
@@ -102,7 +109,7 @@ impl Ledger {
         if claims.iter().any(Option::is_none) {
             needed = made.union(&needed);
         }
-        Some(Gap { gpu: gpu.clone(), made, needed })
+        Some(Gap { gpu: Arc::clone(gpu), made, needed })
     }
 
     fn record(&self, books: &mut Books, address: PciAddress, made: Setup) -> Result<(), Problem> {

@@ -1,0 +1,88 @@
+//! The API server over one open connection, since starting kubectl takes longer than what is timed.
+
+use std::{env, fs, sync::LazyLock};
+
+use futures_util::{AsyncBufReadExt, StreamExt};
+use gpudra_tests::{Driver, Machine, kubectl, repository, run, text, tool};
+use hyper::{Method, Request};
+use kube::Client;
+use serde_json::Value;
+use tokio::runtime::{Builder, Runtime};
+
+pub(crate) const DRA: &str = "/apis/resource.k8s.io/v1";
+
+pub(crate) struct Api {
+    pub(crate) runtime: Runtime,
+    client: Client,
+}
+
+impl Api {
+    pub(crate) fn new() -> Self {
+        // It fails outside the private cluster.
+        tool("kubectl");
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        Self { client: runtime.block_on(Client::try_default()).unwrap(), runtime }
+    }
+
+    pub(crate) fn text(&self, method: Method, path: &str, body: &Value) -> String {
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let request = Request::builder().method(method).uri(path).header("content-type", "application/json").body(body);
+        self.runtime
+            .block_on(self.client.request_text(request.unwrap()))
+            .unwrap_or_else(|error| panic!("{path}: {error}"))
+    }
+
+    pub(crate) fn call(&self, method: Method, path: &str, body: &Value) -> Value {
+        serde_json::from_str(&self.text(method, path, body)).unwrap()
+    }
+
+    pub(crate) fn get(&self, path: &str) -> Value {
+        self.call(Method::GET, path, &Value::Null)
+    }
+
+    pub(crate) fn delete(&self, path: &str) {
+        self.text(Method::DELETE, path, &Value::Null);
+    }
+
+    /// The size of what is at `path`, encoded as etcd has it.
+    pub(crate) fn stored_bytes(&self, path: &str) -> usize {
+        let request = Request::get(path).header("accept", "application/vnd.kubernetes.protobuf").body(Vec::new());
+        self.runtime.block_on(async {
+            let mut bytes = Vec::new();
+            futures_util::io::copy(self.client.request_stream(request.unwrap()).await.unwrap(), &mut bytes)
+                .await
+                .unwrap();
+            bytes.len()
+        })
+    }
+
+    /// The changes from now on. `path` has no query.
+    pub(crate) fn watch(&self, path: &str) -> impl Iterator<Item = Value> + use<'_> {
+        let now = self.get(&format!("{path}?limit=1"))["metadata"]["resourceVersion"].take();
+        let request =
+            Request::get(format!("{path}?watch=1&timeoutSeconds=3600&resourceVersion={}", text(&now))).body(Vec::new());
+        let mut lines = Box::pin(self.runtime.block_on(self.client.request_stream(request.unwrap())).unwrap()).lines();
+        std::iter::from_fn(move || Some(serde_json::from_str(&self.runtime.block_on(lines.next())?.unwrap()).unwrap()))
+    }
+}
+
+/// A `dgx-h100`, not started yet, with the chart's rights and its defaults.
+pub(crate) fn node(policy: &str) -> Driver {
+    static TOKEN: LazyLock<String> = LazyLock::new(|| {
+        kubectl::kubectl("create namespace gpudra").ok();
+        let template = "template deploy/helm/gpudra -n gpudra --kube-version 1.34.3 -s templates/rbac.yaml -s templates/deviceclasses.yaml";
+        kubectl::apply(&run(tool("helm").args(template.split(' ')).current_dir(repository()), "").ok()).ok();
+        kubectl::kubectl("create token gpudra -n gpudra --duration 10h").ok()
+    });
+    let mut driver = Driver::new(Machine::new("dgx-h100"));
+    driver.set_policy(policy);
+    driver.use_token(TOKEN.trim());
+    driver.arguments.push("--rescan-period=10s".into());
+    driver
+}
+
+/// Every request of the chart's service account so far, from the audit log.
+pub(crate) fn requests() -> Vec<Value> {
+    let log = fs::read_to_string(format!("{}/audit.log", env::var("CLUSTER_STATE").unwrap())).unwrap_or_default();
+    log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}

@@ -1,0 +1,56 @@
+//! The benchmarks behind `docs/performance.md`. Each prints Markdown tables, and judges no time.
+//!
+//! Each runs inside `scripts/with-cluster`, as the Makefile has it.
+
+mod api;
+mod faults;
+mod figures;
+mod fleet;
+mod kubelet;
+mod node;
+mod packing;
+mod pods;
+mod scheduler;
+mod soak;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Parser)]
+struct Arguments {
+    benchmark: Benchmark,
+    /// Only enough to show that it still runs
+    #[arg(long)]
+    short: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    /// One node's prepares, start, memory and idle requests, beside the floor
+    Node,
+    /// How soon a fault, and its end, show in the slices
+    Faults,
+    /// Memory, descriptors and the checkpoint's size over many prepares
+    Soak,
+    /// What many nodes cost the API server
+    Fleet,
+    /// How long the scheduler takes over many nodes' devices
+    Scheduler,
+    /// How much of a node a stream of partition claims can use
+    Packing,
+    /// A pod's start with a GPU and without
+    Pods,
+}
+
+fn main() {
+    let Arguments { benchmark, short } = Arguments::parse();
+    let size = |full: usize, brief: usize| if short { brief } else { full };
+    match benchmark {
+        Benchmark::Node => node::run(size(200, 5), size(1000, 20), size(30, 1)),
+        Benchmark::Faults => faults::run(size(3, 1), size(10, 1)),
+        Benchmark::Soak => soak::run(size(100_000, 400)),
+        Benchmark::Fleet => fleet::run([size(20, 1), size(200, 2)], size(45, 2)),
+        Benchmark::Scheduler => scheduler::run(size(200, 2), size(1000, 10)),
+        Benchmark::Packing => packing::run(size(30, 1)),
+        Benchmark::Pods => pods::run(size(30, 1)),
+    }
+}

@@ -1,0 +1,112 @@
+//! One node beside the floor: one empty gRPC call, one API GET, and one small write with its fsync and rename.
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    thread,
+    time::Duration,
+};
+
+use gpudra_tests::{Driver, binary};
+use hyper::Method;
+use serde_json::Value;
+
+use crate::{
+    api::{self, Api, DRA},
+    figures::{header, median, memory, millis},
+    kubelet::{Kubelet, path_of},
+};
+
+const ROUNDS: usize = 5;
+/// Before each of the timings that follow a rest.
+const REST: Duration = Duration::from_millis(50);
+const TMPFS: i64 = 0x0102_1994;
+
+pub(crate) fn run(samples: usize, most_held: usize, idle_seconds: usize) {
+    let (api, slices) = (Api::new(), format!("{DRA}/resourceslices"));
+    let until_a_slice = |work: &mut dyn FnMut()| {
+        let mut changes = api.watch(&slices);
+        thread::sleep(REST);
+        millis(|| {
+            work();
+            changes.find(|change| change["type"] == "ADDED").unwrap();
+        })
+    };
+    // A new node each time, with no checkpoint. The last one stays.
+    let (mut driver, mut starts) = (None, Vec::new());
+    for _ in 0..ROUNDS {
+        let driver = driver.insert(api::node(""));
+        starts.push(until_a_slice(&mut || driver.spawn()));
+    }
+    let mut driver = driver.unwrap();
+    driver.register(&[]);
+    driver.wait_ready();
+
+    let before = api::requests().len();
+    thread::sleep(Duration::from_secs(idle_seconds as u64));
+    let (idle_requests, idle_memory) = (api::requests().len() - before, memory(&driver, "Pss"));
+    let slice = format!("{slices}/000-gpudra-{}", driver.node);
+    let back = median((0..ROUNDS).map(|_| until_a_slice(&mut || api.delete(&slice))));
+
+    let kubelet = Kubelet::new(&api, &driver);
+    let prepare = |numbers: std::ops::Range<usize>, rest| {
+        let claims: Vec<_> = numbers.map(|number| kubelet.claim(number, false)).collect();
+        thread::sleep(rest);
+        let time = millis(|| kubelet.prepare(&claims));
+        kubelet.release(&claims);
+        time
+    };
+    let (parts, after_allocation) = floor(&api, &kubelet, &driver, samples);
+    let at_once = median((0..samples).map(|number| prepare(number..number + 1, Duration::ZERO)));
+    let eight = median((0..ROUNDS * 3).map(|_| prepare(0..8, REST)));
+    let mut held = 0;
+    let [beside_one, beside_some, beside_many] = [1, most_held / 10, most_held].map(|count| {
+        (std::mem::replace(&mut held, count)..count).for_each(|number| kubelet.prepare(&[kubelet.claim(number, true)]));
+        median((0..samples).map(|number| prepare(number..number + 1, REST)))
+    });
+
+    let floor: f64 = parts.iter().sum();
+    println!("The floor is {floor:.2} ms: gRPC {:.2}, GET {:.2}, fsync {:.2}.", parts[0], parts[1], parts[2]);
+    println!("Its parts one after another, just after an allocation as a prepare is, take {after_allocation:.2} ms.");
+    header(&["", "Measured", "Target"]);
+    let row = |what: &str, time: f64, target| {
+        println!("| {what} | {:.2} × floor ({time:.2} ms) | {target} × |", time / floor)
+    };
+    row("Prepare, median, called at once", at_once, 1.25);
+    row("Eight prepares at once", eight, 6.0);
+    println!(
+        "| Prepare beside {} claims, over beside 1 | {:.2} × | 1.25 × |",
+        most_held / 10,
+        beside_some / beside_one
+    );
+    println!("| Prepare beside {most_held} claims, over beside 1 | {:.2} × | 1.5 × |", beside_many / beside_one);
+    row("Start to first slice", median(starts), 50.0);
+    row("A deleted slice is back after", back, 50.0);
+    println!("| Idle memory, PSS of both processes | {idle_memory:.1} MiB | 15 MiB |");
+    println!("| Binary | {:.1} MB | 15 MB |", fs::metadata(binary("gpudra").get_program()).unwrap().len() as f64 / 1e6);
+    println!("| API requests in {idle_seconds} idle seconds | {idle_requests} | 0 |");
+}
+
+/// Each part repeated on its own, and all three in a prepare's place.
+fn floor(api: &Api, kubelet: &Kubelet, driver: &Driver, samples: usize) -> ([f64; 3], f64) {
+    let (claim, file) = (path_of(&kubelet.claim(0, true)), driver.checkpoint().with_file_name("floor"));
+    assert_ne!(rustix::fs::statfs(file.parent().unwrap()).unwrap().f_type, TMPFS, "set TMPDIR to a folder on a disk");
+    let write = || {
+        let mut next = File::create(file.with_extension("next")).unwrap();
+        next.write_all(&[0; 1024]).and_then(|()| next.sync_all()).unwrap();
+        fs::rename(file.with_extension("next"), &file).unwrap();
+    };
+    let probes: [&dyn Fn(); 3] =
+        [&|| kubelet.prepare(&[]), &|| drop(api.text(Method::GET, &claim, &Value::Null)), &write];
+    let in_its_place = |number| {
+        let claim = path_of(&kubelet.claim(number, false));
+        let time = millis(|| {
+            kubelet.prepare(&[]);
+            api.text(Method::GET, &claim, &Value::Null);
+            write();
+        });
+        api.delete(&claim);
+        time
+    };
+    (probes.map(|probe| median((0..samples).map(|_| millis(probe)))), median((0..samples).map(in_its_place)))
+}

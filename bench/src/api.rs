@@ -77,7 +77,8 @@ pub(crate) fn node(policy: &str) -> Driver {
     let mut driver = Driver::new(Machine::new("dgx-h100"));
     driver.set_policy(policy);
     driver.use_token(TOKEN.trim());
-    driver.arguments.push("--rescan-period=10s".into());
+    // /run is in memory, as on a node.
+    driver.arguments.extend([format!("--cdi-dir=/run/cdi-{}", driver.node), "--rescan-period=10s".into()]);
     driver
 }
 

@@ -48,9 +48,9 @@ fn main() {
         Benchmark::Node => node::run(size(200, 5), size(1000, 20), size(30, 1)),
         Benchmark::Faults => faults::run(size(3, 1), size(10, 1)),
         Benchmark::Soak => soak::run(size(100_000, 400)),
-        Benchmark::Fleet => fleet::run([size(20, 1), size(200, 2)], size(45, 2)),
+        Benchmark::Fleet => fleet::run([size(20, 1), size(200, 2)], size(15, 1)),
         Benchmark::Scheduler => scheduler::run(size(200, 2), size(1000, 10)),
         Benchmark::Packing => packing::run(size(30, 1)),
-        Benchmark::Pods => pods::run(size(30, 1)),
+        Benchmark::Pods => pods::run(size(20, 1)),
     }
 }

@@ -41,7 +41,7 @@ pub(crate) fn run(rounds: usize) {
         );
         let started: Timestamp = log.split(' ').next().unwrap().parse().unwrap();
         mounts = mounts.max(driver_mounts());
-        api.delete(&format!("{PODS}/{name}"));
+        api.delete(&format!("{PODS}/{name}?gracePeriodSeconds=1"));
         changes.find(|change| change["type"] == "DELETED").unwrap();
         started.duration_since(created).as_secs_f64() * 1e3
     };

@@ -51,5 +51,5 @@ pub(crate) fn run(cycles: usize) {
     }
     drop(running);
     scraper.join().unwrap();
-    assert_eq!(driver.specs().len(), 0);
+    assert_eq!(fs::read_dir(format!("/run/cdi-{}", driver.node)).unwrap().count(), 0);
 }

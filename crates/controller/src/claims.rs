@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpudra_model::Vendor;
+use gpudra_model::{Dialect, Vendor};
 use k8s_openapi::api::{
     core::v1,
     resource::v1::{DeviceRequestAllocationResult, ResourceClaim},
@@ -13,7 +13,7 @@ use kube::{
 };
 use serde::Deserialize;
 
-use crate::request;
+use crate::{pool_name, request};
 
 const PAGE: u32 = 500;
 
@@ -65,6 +65,22 @@ pub fn results_of(claim: &ResourceClaim) -> impl Iterator<Item = &DeviceRequestA
     allocation.and_then(|allocation| allocation.devices.as_ref()?.results.as_ref()).into_iter().flatten()
 }
 
+/// The pods that an allocated claim is reserved for, as `namespace/name`.
+pub fn pods_of(claim: &ResourceClaim) -> impl Iterator<Item = String> {
+    let pods = claim.status.iter().flat_map(|status| status.reserved_for.iter().flatten());
+    pods.map(|pod| format!("{}/{}", claim.namespace().unwrap_or_default(), pod.name))
+}
+
+/// The results in `claim` that are from one of gpudra's pools on `node`, each with its dialect.
+pub fn results_on<'a>(
+    node: &'a str,
+    claim: &'a ResourceClaim,
+) -> impl Iterator<Item = (Dialect, &'a DeviceRequestAllocationResult)> {
+    results_of(claim).filter_map(move |result| {
+        Dialect::of_driver(&result.driver).filter(|&dialect| result.pool == pool_name(node, dialect)).zip(Some(result))
+    })
+}
+
 /// What the live pods of `node` use. Claims that are `known`, by namespace and name, are not fetched.
 ///
 /// A claim is allocated a moment before its pod is bound, or longer if the binding fails. `thorough` looks for those
@@ -99,9 +115,9 @@ pub async fn node_users(
     }
 
     if thorough && let Some(claims) = claims_if_few(client).await? {
-        let is_here = |result: &DeviceRequestAllocationResult| result.pool.split('/').next() == Some(node);
         let is_relevant = |claim: &ResourceClaim| {
-            names.contains(&(claim.namespace().unwrap_or_default(), claim.name_any())) || results_of(claim).any(is_here)
+            names.contains(&(claim.namespace().unwrap_or_default(), claim.name_any()))
+                || results_on(node, claim).next().is_some()
         };
         return Ok(NodeUsers { claims: claims.into_iter().filter(is_relevant).collect(), ..users });
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpudra_model::{Cluster, DRIVER_NAME, Problem};
+use gpudra_model::{Cluster, DRIVER_NAME, PciAddress, Problem, Reason};
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::Time,
@@ -23,6 +23,8 @@ const RETRY: Duration = Duration::from_secs(10);
 const BURST: u32 = 40;
 const REFILL: Duration = Duration::from_secs(30);
 const MAX_MESSAGE: usize = 1024;
+const RESOLVED: &str = "Resolved";
+const IS_OVER: &str = " is over";
 
 pub struct Events {
     /// Where the kubelet puts a Node's Events too.
@@ -49,7 +51,7 @@ impl Events {
             };
             let (reason, gpu) = (problem.reason, problem.prefix());
             let created = match is_over {
-                true => self.create("Normal", "Resolved", format!("{gpu}{} is over", reason.name())).await,
+                true => self.create("Normal", RESOLVED, format!("{gpu}{}{IS_OVER}", reason.name())).await,
                 false => {
                     self.create(
                         if reason.is_notice() { "Normal" } else { "Warning" },
@@ -98,6 +100,17 @@ impl Events {
     }
 }
 
+/// Reads one of these Events back: its problem, and whether it says that the problem is over.
+pub fn problem_in(event: &Event) -> Option<(Problem, bool)> {
+    let message = event.message.as_deref()?;
+    let about_gpu = message.split_once(": ").and_then(|(name, rest)| Some((PciAddress::from_device_name(name)?, rest)));
+    let (gpu, text) = about_gpu.map_or((None, message), |(gpu, rest)| (Some(gpu), rest));
+    let ended = text.strip_suffix(IS_OVER).filter(|_| event.reason.as_deref() == Some(RESOLVED));
+    let reason = *Reason::ALL.iter().find(|reason| Some(reason.name()) == ended.or(event.reason.as_deref()))?;
+    let cause = text.trim_end_matches(reason.cure()).trim_end_matches(['.', ' ']).into();
+    Some((Problem { reason, gpu, cause }, ended.is_some()))
+}
+
 fn is_same_matter(one: &Problem, other: &Problem) -> bool {
     (one.reason, one.gpu) == (other.reason, other.gpu)
 }
@@ -131,8 +144,6 @@ impl Budget {
 
 #[cfg(test)]
 mod tests {
-    use gpudra_model::Reason;
-
     use super::*;
 
     #[test]

@@ -13,9 +13,9 @@ mod slices;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-pub use claims::{NodeUsers, node_users, results_of};
+pub use claims::{NodeUsers, node_users, pods_of, results_of, results_on};
 pub use cluster::ClusterWatch;
-pub use events::Events;
+pub use events::{Events, problem_in};
 pub use features::probe as probe_features;
 use gpudra_model::cause_chain;
 pub use labels::Labeller;

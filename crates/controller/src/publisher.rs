@@ -95,18 +95,15 @@ impl Publisher {
         let (mut delays, mut retry_at) = (retry_delays(), None);
         loop {
             tokio::select! {
-                            changed = inventory.changed() => if changed.is_err() { return },
-                            Ok(()) = leading.changed() => {}
-                            Ok(()) = self.cluster.changed() => {}
-                            Some(event) = events.next() => match event {
-                                Ok(event) => {
-            self.observe(event);
-            self.tell_overlap();
+                changed = inventory.changed() => if changed.is_err() { return },
+                Ok(()) = leading.changed() => {}
+                Ok(()) = self.cluster.changed() => {}
+                Some(event) = events.next() => match event {
+                    Ok(event) => self.observe(event),
+                    Err(error) => self.watch_failed(&error),
+                },
+                () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => retry_at = None,
             }
-                                Err(error) => self.watch_failed(&error),
-                            },
-                            () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => retry_at = None,
-                        }
             let current = inventory.borrow_and_update().clone().filter(|current| current.features.is_some());
             let node_uid = self.cluster.borrow_and_update().as_ref().map(|cluster| cluster.node_uid.clone());
             let (Some(current), Some(node_uid), Some(_), None) = (current, node_uid, &self.known, retry_at) else {
@@ -145,6 +142,7 @@ impl Publisher {
             }
             _ => {}
         }
+        self.tell_overlap();
     }
 
     fn tell_overlap(&self) {

@@ -4,6 +4,7 @@ mod market;
 mod reports;
 mod selector;
 mod status;
+mod taint_rules;
 mod why;
 
 use k8s_openapi::api::{
@@ -13,6 +14,7 @@ use k8s_openapi::api::{
 
 pub use self::{
     status::{GpuStatus, NodeStatus, Part, status},
+    taint_rules::TaintRule,
     why::{Case, Cause, Explanation, why},
 };
 
@@ -25,15 +27,4 @@ pub struct Snapshot {
     pub events: Vec<Event>,
     /// gpudra's own pods, where the user may see them.
     pub drivers: Option<Vec<Pod>>,
-}
-
-/// The first few, and how many more there are.
-fn some_of(items: impl IntoIterator<Item: AsRef<str>>) -> String {
-    const SHOWN: usize = 5;
-    let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| item.as_ref().to_owned()).collect();
-    match items.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
 }

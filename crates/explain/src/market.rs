@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use gpudra_controller::results_of;
+use gpudra_controller::{pods_of, results_of};
 use gpudra_model::{Dialect, Quantity};
 use k8s_openapi::{
     api::resource::v1::{Device, ResourceClaim, ResourceSlice},
@@ -149,8 +149,7 @@ impl Offer<'_> {
 pub(crate) fn holders(claim: &ResourceClaim) -> Vec<String> {
     let [namespace, name] =
         [&claim.metadata.namespace, &claim.metadata.name].map(|text| text.as_deref().unwrap_or_default());
-    let pods = claim.status.iter().flat_map(|status| status.reserved_for.iter().flatten());
-    let pods: Vec<_> = pods.map(|pod| format!("{namespace}/{}", pod.name)).collect();
+    let pods: Vec<_> = pods_of(claim).collect();
     if pods.is_empty() { vec![format!("{namespace}/{name} (a claim with no pod)")] } else { pods }
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use gpudra_model::{PciAddress, Problem, Reason};
+use gpudra_controller::problem_in;
+use gpudra_model::Problem;
 use k8s_openapi::{
     api::core::v1::{Event, Pod},
     jiff::Timestamp,
@@ -24,21 +25,12 @@ pub(crate) fn open_problems(snapshot: &Snapshot) -> BTreeMap<&str, Vec<Problem>>
 
     let mut open = BTreeMap::<_, Vec<Problem>>::new();
     for event in events {
-        let (Some(node), Some(message)) = (event.involved_object.name.as_deref(), &event.message) else { continue };
-        let about_gpu =
-            message.split_once(": ").and_then(|(name, rest)| Some((PciAddress::from_device_name(name)?, rest)));
-        let (gpu, text) = about_gpu.map_or((None, message.as_str()), |(gpu, rest)| (Some(gpu), rest));
-        let ended = text.strip_suffix(" is over").filter(|_| event.reason.as_deref() == Some("Resolved"));
-        let Some(&reason) = Reason::ALL.iter().find(|reason| Some(reason.name()) == ended.or(event.reason.as_deref()))
-        else {
+        let Some((node, (problem, is_over))) = event.involved_object.name.as_deref().zip(problem_in(event)) else {
             continue;
         };
         let problems = open.entry(node).or_default();
-        problems.retain(|problem| (problem.reason, problem.gpu) != (reason, gpu));
-        if ended.is_none() && time(event) >= starts.get(node).copied() {
-            let cause = text.trim_end_matches(reason.cure()).trim_end_matches(['.', ' ']).into();
-            problems.push(Problem { reason, gpu, cause });
-        }
+        problems.retain(|other| (other.reason, other.gpu) != (problem.reason, problem.gpu));
+        problems.extend((!is_over && time(event) >= starts.get(node).copied()).then_some(problem));
     }
     open.retain(|_, problems| !problems.is_empty());
     open

@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use gpudra_controller::results_on;
 use gpudra_model::{PciAddress, Problem};
 use serde::Serialize;
 
@@ -120,7 +121,11 @@ fn published(
         used = after.unwrap_or(used);
     }
 
-    let taint = offers.iter().flat_map(|offer| offer.device.taints.iter().flatten()).max_by_key(|taint| &taint.key);
+    let taint = offers
+        .iter()
+        .flat_map(|offer| offer.device.taints.iter().flatten())
+        .filter(|taint| taint.effect != "None")
+        .max_by_key(|taint| &taint.key);
     let total = |is_counted: fn(&&Part) -> bool| {
         parts.iter().filter(is_counted).map(|part| part.memory).fold(0, u64::saturating_add)
     };
@@ -129,7 +134,7 @@ fn published(
         model: offers.iter().find_map(|offer| offer.attribute("productName").or_else(|| offer.attribute("model"))),
         health: taint.map_or(GpuStatus::HEALTHY.into(), |taint| taint.value.clone().unwrap_or(taint.key.clone())),
         memory: total(|_| true).max(offers.iter().map(|offer| memory_of(offer)).max().unwrap_or(0)),
-        free_memory: total(|part| part.pods.is_empty()),
+        free_memory: if taint.is_some() { 0 } else { total(|part| part.pods.is_empty()) },
         parts,
     }
 }
@@ -138,9 +143,9 @@ fn published(
 fn withdrawn(snapshot: &Snapshot, node: &str, problem: &Problem) -> Option<GpuStatus> {
     let (gpu, mut parts) = (problem.gpu?, Vec::new());
     for claim in snapshot.claims.iter().flatten() {
-        let results = gpudra_controller::results_of(claim).filter(|result| {
-            result.pool.split('/').next() == Some(node) && PciAddress::from_device_name(&result.device) == Some(gpu)
-        });
+        let results = results_on(node, claim)
+            .map(|(_, result)| result)
+            .filter(|result| PciAddress::from_device_name(&result.device) == Some(gpu));
         parts.extend(results.map(|result| Part { device: result.device.clone(), memory: 0, pods: holders(claim) }));
     }
     Some(GpuStatus {

@@ -10,12 +10,9 @@ mod requests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpudra_model::plain_text;
-use k8s_openapi::{
-    api::{
-        core::v1::{Event, Pod},
-        resource::v1::{DeviceClass, ResourceClaim},
-    },
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+use k8s_openapi::api::{
+    core::v1::{Event, Node, Pod},
+    resource::v1::{DeviceClass, ResourceClaim},
 };
 use serde::Serialize;
 
@@ -31,7 +28,7 @@ pub struct Case {
     pub templates: BTreeSet<String>,
     pub classes: Vec<DeviceClass>,
     /// `None` where the user may not see them.
-    pub nodes: Option<Vec<ObjectMeta>>,
+    pub nodes: Option<Vec<Node>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

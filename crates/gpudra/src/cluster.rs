@@ -1,10 +1,17 @@
 //! The way to the API server.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use hyper_timeout::TimeoutConnector;
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
 use kube::{
     Client, Config,
+    client::{ConfigExt, retry::RetryPolicy},
     config::{KubeConfigOptions, Kubeconfig},
 };
+use tower::{BoxError, ServiceBuilder};
 
 use crate::cli::ClusterArgs;
 
@@ -25,7 +32,30 @@ pub(crate) async fn connect(args: &ClusterArgs) -> Result<Client> {
             (None, None) => Config::infer().await?,
         };
         config.headers.push(("user-agent".parse()?, concat!("gpudra/", env!("CARGO_PKG_VERSION")).parse()?));
-        anyhow::Ok(Client::try_from(config)?)
+        client(&config)
     };
     connect.await.context("no way to the API server; check --kubeconfig and --context")
+}
+
+/// kube's usual client, but without Nagle's algorithm, which holds the first request on each connection for 40 ms. A
+/// node's connections idle out, so that would be nearly every prepare.
+fn client(config: &Config) -> Result<Client> {
+    ensure!(config.proxy_url.is_none(), "gpudra uses no proxy; put the API server's address in NO_PROXY");
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let mut connector = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
+    connector.set_connect_timeout(config.connect_timeout);
+    connector.set_read_timeout(config.read_timeout);
+    connector.set_write_timeout(config.write_timeout);
+    connector.set_reset_reader_on_write(config.reset_reader_on_write);
+
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .retry(RetryPolicy::server_retry())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector));
+    Ok(Client::new(service, &config.default_namespace))
 }

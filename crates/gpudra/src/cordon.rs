@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Error, Result, bail};
-use gpudra_controller::request;
+use gpudra_controller::{problem_in, request};
 use gpudra_model::{CORDON_PREFIX, Dialect, PciAddress, UNCORDON_PREFIX};
 use k8s_openapi::{
     api::{core::v1::Node, resource::v1::ResourceSlice},
@@ -56,7 +56,7 @@ async fn find_gpu(client: &Client, GpuArgs { node, gpu: text, .. }: &GpuArgs) ->
     let devices: Vec<_> = ours.flat_map(|spec| spec.devices).flatten().collect();
     let events = snapshot::node_events(client, Some(node)).await;
 
-    let in_events = events.into_iter().filter_map(|event| Some(event.message?.split_once(':')?.0.to_owned()));
+    let in_events = events.iter().filter_map(|event| Some(problem_in(event)?.0.gpu?.gpu_name()));
     let cordoned = metadata.annotations().keys().filter_map(|key| key.strip_prefix(CORDON_PREFIX).map(str::to_owned));
     let names = devices.iter().map(|device| device.name.clone()).chain(cordoned).chain(in_events);
     let known: BTreeSet<_> = names.filter_map(|name| PciAddress::from_device_name(&name)).collect();

@@ -5,6 +5,7 @@ mod cluster;
 mod cordon;
 mod devices;
 mod doctor;
+mod heap;
 mod kubectl;
 mod machine;
 mod policy_file;
@@ -15,7 +16,7 @@ mod terminal;
 mod uninstall;
 mod why;
 
-use std::{env, io, process::ExitCode};
+use std::{env, io, panic, process::ExitCode, thread};
 
 use gpudra_nvidia::{COMPUTE_COMMAND, WORKER_COMMAND};
 
@@ -23,7 +24,10 @@ use crate::cli::Command;
 
 #[inline(never)]
 fn run() -> anyhow::Result<()> {
-    let Some(cli) = kubectl::parse()? else { return Ok(()) };
+    // The parser's stack is large, and a thread's is given back.
+    let Some(cli) = thread::spawn(kubectl::parse).join().unwrap_or_else(|panic| panic::resume_unwind(panic))? else {
+        return Ok(());
+    };
     match cli.command {
         Command::Run(args) => run::main(args),
         Command::Devices(args) => devices::main(&args),
@@ -39,6 +43,7 @@ fn run() -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
+    heap::keep_small();
     // Our own child processes. They skip the parser, whose tables the worker would keep in memory.
     let outcome = match &env::args_os().collect::<Vec<_>>()[..] {
         [_, command, library] if command == WORKER_COMMAND => {

@@ -2,10 +2,13 @@
 
 use anyhow::{Error, Result};
 use gpudra_controller::request;
-use gpudra_explain::Snapshot;
+use gpudra_explain::{Snapshot, TaintRule};
 use gpudra_model::DRIVER_NAME;
 use k8s_openapi::api::core::v1::Event;
-use kube::{Api, Client, Resource, api::ListParams};
+use kube::{
+    Api, Client, Resource,
+    api::{ApiResource, GroupVersionKind, ListParams, NotUsed, Object},
+};
 use serde::de::DeserializeOwned;
 
 const PAGE: u32 = 500;
@@ -20,7 +23,21 @@ pub(crate) async fn take(client: &Client, node: Option<&str>) -> Result<Snapshot
         node_events(client, node),
         list(Api::all(client.clone()), on_node.labels("app.kubernetes.io/name=gpudra")),
     );
-    Ok(Snapshot { slices: slices.map_err(Error::msg)?, claims, events, drivers: drivers.ok() })
+    let mut slices = slices.map_err(Error::msg)?;
+    taint_rules(client).await.iter().for_each(|rule| rule.apply(&mut slices));
+    Ok(Snapshot { slices, claims, events, drivers: drivers.ok() })
+}
+
+/// None, where the cluster has no such API or the user may not list them.
+async fn taint_rules(client: &Client) -> Vec<TaintRule> {
+    for version in ["v1", "v1beta2", "v1alpha3"] {
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("resource.k8s.io", version, "DeviceTaintRule"));
+        let rules = Api::<Object<TaintRule, NotUsed>>::all_with(client.clone(), &kind);
+        if let Ok(rules) = request("list devicetaintrules", rules.list(&ListParams::default())).await {
+            return rules.into_iter().map(|rule| rule.spec).collect();
+        }
+    }
+    Vec::new()
 }
 
 /// None, if the user may not see them.

@@ -1,10 +1,10 @@
 //! The chart's guard: without its driver the kubelet cannot unprepare, and a pod with a claim stays Terminating for ever.
 
 use anyhow::{Error, Result, ensure};
-use gpudra_controller::results_of;
+use gpudra_controller::{pods_of, results_of};
 use gpudra_model::Dialect;
 use k8s_openapi::api::resource::v1::ResourceClaim;
-use kube::{Api, ResourceExt, api::ListParams};
+use kube::{Api, api::ListParams};
 
 use crate::{cli::ClusterArgs, cluster, snapshot::list};
 
@@ -12,7 +12,10 @@ const MAX_NAMED: usize = 20;
 
 pub(crate) async fn check(args: &ClusterArgs) -> Result<()> {
     let claims = list(Api::all(cluster::connect(args).await?), ListParams::default()).await.map_err(Error::msg)?;
-    let mut users: Vec<_> = claims.iter().flat_map(users_of).collect();
+    let is_ours = |claim: &&ResourceClaim| {
+        results_of(claim).any(|result| Dialect::of_pool(&result.driver, &result.pool).is_some())
+    };
+    let mut users: Vec<_> = claims.iter().filter(is_ours).flat_map(pods_of).collect();
     let count = users.len();
     users.truncate(MAX_NAMED);
     ensure!(
@@ -22,11 +25,4 @@ pub(crate) async fn check(args: &ClusterArgs) -> Result<()> {
         users.join(", ")
     );
     Ok(())
-}
-
-fn users_of(claim: &ResourceClaim) -> Vec<String> {
-    let Some(status) = &claim.status else { return Vec::new() };
-    let is_ours = results_of(claim).any(|result| Dialect::of_pool(&result.driver, &result.pool).is_some());
-    let users = status.reserved_for.iter().flatten().filter(|_| is_ours);
-    users.map(|user| format!("{}/{}", claim.namespace().unwrap_or_default(), user.name)).collect()
 }

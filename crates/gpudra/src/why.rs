@@ -5,14 +5,8 @@ use std::io::{self, Write};
 use anyhow::{Context, Error, Result};
 use gpudra_controller::request;
 use gpudra_explain::Case;
-use k8s_openapi::api::{
-    core::v1::{Node, Pod},
-    resource::v1::ResourceClaimTemplate,
-};
-use kube::{
-    Api, Client, ResourceExt,
-    api::{ListParams, ObjectMeta, PartialObjectMeta},
-};
+use k8s_openapi::api::{core::v1::Pod, resource::v1::ResourceClaimTemplate};
+use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_json::json;
 
 use crate::{
@@ -48,7 +42,7 @@ async fn gather(client: &Client, namespace: &str, pod: Pod) -> Result<Case, Stri
     let mut case = Case {
         events: list(Api::namespaced(client.clone(), namespace), about_pod).await.unwrap_or_default(),
         classes: list(Api::all(client.clone()), ListParams::default()).await?,
-        nodes: if is_waiting { node_metadata(client).await } else { None },
+        nodes: if is_waiting { list(Api::all(client.clone()), ListParams::default()).await.ok() } else { None },
         claims: Default::default(),
         templates: Default::default(),
         pod: pod.clone(),
@@ -64,9 +58,4 @@ async fn gather(client: &Client, namespace: &str, pod: Pod) -> Result<Case, Stri
         case.templates.extend(template.map(|_| name.clone()));
     }
     Ok(case)
-}
-
-async fn node_metadata(client: &Client) -> Option<Vec<ObjectMeta>> {
-    let nodes = list(Api::<PartialObjectMeta<Node>>::all(client.clone()), ListParams::default()).await.ok()?;
-    Some(nodes.into_iter().map(|node| node.metadata).collect())
 }

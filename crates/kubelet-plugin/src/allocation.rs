@@ -2,7 +2,7 @@
 //!
 //! A claim can have devices in several dialects, and the kubelet then calls once for each. Each call prepares them all.
 
-use gpudra_controller::{pool_name, results_of};
+use gpudra_controller::{pool_name, results_of, results_on};
 use gpudra_model::{ClaimConfig, Device, Dialect, Quantity, Sharing};
 use k8s_openapi::api::resource::v1::{DeviceAllocationConfiguration, DeviceRequestAllocationResult, ResourceClaim};
 
@@ -57,16 +57,6 @@ impl Ask {
         }
         Ok(None)
     }
-}
-
-/// The results in `resource` that are from one of this node's pools, each with its dialect.
-pub(crate) fn results_on<'a>(
-    node: &'a str,
-    resource: &'a ResourceClaim,
-) -> impl Iterator<Item = (Dialect, &'a DeviceRequestAllocationResult)> {
-    results_of(resource).filter_map(move |result| {
-        Dialect::of_driver(&result.driver).filter(|&dialect| result.pool == pool_name(node, dialect)).zip(Some(result))
-    })
 }
 
 /// `called` is the dialect by whose name the kubelet has asked.

@@ -9,11 +9,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use gpudra_controller::results_on;
 use gpudra_model::lock;
 use tokio::time::sleep;
 
 use crate::{
-    Settings, allocation, cdi,
+    Settings, cdi,
     claim::{Claim, ClaimUid},
     error::ClaimError,
     ledger::Ledger,
@@ -93,7 +94,7 @@ async fn is_gone(service: &Service, claim: &Claim) -> Option<bool> {
     match service.fetch(&claim.id).await {
         Ok(resource) => {
             let is_same = resource.metadata.uid == Some(claim.id.uid.to_string());
-            Some(!is_same || allocation::results_on(&service.node, &resource).next().is_none())
+            Some(!is_same || results_on(&service.node, &resource).next().is_none())
         }
         Err(ClaimError::Deleted(_)) => Some(true),
         Err(_) => None,

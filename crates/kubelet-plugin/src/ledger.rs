@@ -17,9 +17,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use gpudra_model::{
-    Commitment, Hardware, Inventory, Layout, Obstacles, PciAddress, Problem, Reason, Setup, Vendor, lock,
-};
+use gpudra_model::{Commitment, Hardware, Inventory, Layout, PciAddress, Problem, Reason, Setup, Vendor, lock};
 
 use crate::{
     allocation::Allocation,
@@ -87,8 +85,8 @@ impl Ledger {
         Ok(self.books()?.checkpoint.claims().cloned().collect())
     }
 
-    pub(crate) fn obstruct(&self, obstacles: Obstacles) {
-        self.hardware.obstruct(obstacles);
+    pub(crate) fn hardware(&self) -> Arc<dyn Hardware> {
+        Arc::clone(&self.hardware)
     }
 
     /// Prepares a claim from the checkpoint alone. `None` if it is not there.

@@ -22,7 +22,7 @@ use crate::{
     cdi::CdiDir,
     collector::{self, Suspects},
     disk::RealDisk,
-    handover,
+    handover::Handover,
     hook::Hook,
     ledger::Ledger,
     listener::Listener,
@@ -74,6 +74,7 @@ pub struct Plugin {
     leading: watch::Receiver<bool>,
     overlap: watch::Receiver<Option<Overlap>>,
     listeners: [Listener; 4],
+    handover: Handover,
     ledger_problems: watch::Sender<Vec<Problem>>,
     hardware_problems: watch::Sender<Vec<Problem>>,
     waits: watch::Sender<Vec<Problem>>,
@@ -102,6 +103,7 @@ impl Plugin {
             overlap,
             leading,
             ledger_problems: watch::Sender::new(vec![Problem::new(Reason::Starting, "the GPUs are not surveyed yet")]),
+            handover: Handover::default(),
             hardware_problems: watch::Sender::default(),
             waits: watch::Sender::default(),
         }
@@ -110,7 +112,7 @@ impl Plugin {
     pub fn problems(&self) -> Vec<watch::Receiver<Vec<Problem>>> {
         let of_listeners = self.listeners.iter().map(|listener| &listener.problems);
         of_listeners
-            .chain([&self.ledger_problems, &self.hardware_problems, &self.waits])
+            .chain([&self.ledger_problems, &self.hardware_problems, &self.waits, &self.handover.problems])
             .map(watch::Sender::subscribe)
             .collect()
     }
@@ -123,9 +125,10 @@ impl Plugin {
             let hardware = self.keep_doing(|ledger, _| ledger.refresh_hardware(), &self.hardware_problems);
             tokio::join!(collector::run(&self.service, &self.settings), reconfigure, hardware)
         };
-        let served = watch::Sender::default();
-        let listen = join_all(self.listeners.iter().map(|listener| listener.run(&self.service, served.subscribe())));
-        let hand_over = handover::run(&self.service, &self.settings, self.overlap.clone(), &served);
+        let listen = join_all(
+            self.listeners.iter().map(|listener| listener.run(&self.service, self.handover.served.subscribe())),
+        );
+        let hand_over = self.handover.run(&self.service, &self.settings, self.overlap.clone());
         stop.run_until_cancelled(async { tokio::join!(listen, hand_over, self.keep_specs_current(), when_leading) })
             .await;
         self.service.work.close();

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use gpudra_controller::node_users;
+use gpudra_controller::{node_users, results_on};
 use gpudra_model::{Inventory, PciAddress, Problem, Reason};
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::ResourceExt;
 use tokio::{sync::watch, time::timeout};
 
-use crate::{allocation::results_on, claim::ClaimRef, service::Service};
+use crate::{claim::ClaimRef, service::Service};
 
 /// How long the slices must have stood, so that the scheduler has seen them and written down what it had decided before.
 pub(crate) const SETTLE: Duration = Duration::from_secs(3);

@@ -45,7 +45,7 @@ pub trait Hardware: Send + Sync {
     fn commit(&self, commitments: &BTreeMap<PciAddress, Commitment>, held: BTreeSet<PciAddress>);
 
     /// Tells the inventory what keeps GPUs from being offered. Nothing is published before the first word of it.
-    fn obstruct(&self, _: Obstacles) {}
+    fn obstruct(&self, _: Obstacles, _is_complete: bool) {}
 
     fn boot_id(&self) -> &str;
 }

@@ -144,6 +144,28 @@ impl Gpu {
         Some(room)
     }
 
+    /// The counters that can be left unpublished, because another always runs out first.
+    pub(crate) fn implied_counters(&self) -> Vec<&String> {
+        let mut implied = Vec::new();
+        for (name, limit) in self.counters.iter().rev() {
+            let runs_out_first = |(other, its_limit): &(&String, &u64)| {
+                let used = |cut: &Cut, counter| u128::from(cut.uses.get(counter).copied().unwrap_or(0));
+                self.cuts
+                    .iter()
+                    .all(|cut| used(cut, name) * u128::from(**its_limit) <= used(cut, *other) * u128::from(*limit))
+            };
+            if self
+                .counters
+                .iter()
+                .filter(|(other, _)| *other != name && !implied.contains(other))
+                .any(|other| runs_out_first(&other))
+            {
+                implied.push(name);
+            }
+        }
+        implied
+    }
+
     /// The cuts, smallest first, and of one size those first that rule out the fewest larger ones.
     pub(crate) fn cuts_for_first_fit(&self) -> Vec<&Cut> {
         let size = |cut: &Cut| (cut.compute_units, cut.memory, cut.uses.len());

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Problem, Reason, Vendor};
+use crate::{Problem, Reason, Vendor, some_of};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
@@ -14,14 +14,10 @@ pub enum Obstacle {
     OldSlices,
     /// Claims that gpudra allocated under the name from before.
     OldClaims(BTreeSet<String>),
-    /// Why there is no telling whether the GPUs are held.
-    Unknown(String),
 }
 
 /// For each vendor, the first thing in the way.
 pub type Obstacles = BTreeMap<Vendor, Obstacle>;
-
-const MAX_NAMED: usize = 8;
 
 impl Obstacle {
     /// A change of dialect is asked for, and must not stop the rollout that brings it.
@@ -30,23 +26,18 @@ impl Obstacle {
     }
 
     pub fn problem(&self, vendor: Vendor) -> Problem {
-        let listed = |names: &BTreeSet<String>| {
-            let named = names.iter().take(MAX_NAMED).cloned().collect::<Vec<_>>().join(", ");
-            if names.len() > MAX_NAMED { format!("{named} and {} more", names.len() - MAX_NAMED) } else { named }
-        };
         let (reason, why) = match self {
             Self::RivalSlices => {
                 let driver = crate::Dialect::Of(vendor).driver_name();
                 (Reason::RivalPlugin, format!("another DRA driver publishes slices for this node as {driver}"))
             }
             Self::RivalPods(pods) => {
-                (Reason::HeldFromBefore, format!("pods hold some that another plugin gave them: {}", listed(pods)))
+                (Reason::HeldFromBefore, format!("pods hold some that another plugin gave them: {}", some_of(pods)))
             }
             Self::OldSlices => (Reason::ChangingDialect, "they are being withdrawn from their old driver name".into()),
             Self::OldClaims(claims) => {
-                (Reason::ChangingDialect, format!("claims hold some under their old driver name: {}", listed(claims)))
+                (Reason::ChangingDialect, format!("claims hold some under their old driver name: {}", some_of(claims)))
             }
-            Self::Unknown(cause) => (Reason::SlicesNotAccepted, format!("pods from before may hold some: {cause}")),
         };
         Problem::new(reason, format!("no {vendor} GPU is offered, because {why}"))
     }

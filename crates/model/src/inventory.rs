@@ -25,6 +25,8 @@ pub struct Inputs {
     pub dialects: BTreeSet<Vendor>,
     /// `None` until it is known who else holds the GPUs.
     pub obstacles: Option<Obstacles>,
+    /// The GPUs that the policy ignored when `obstacles` were found. Anybody may have taken one since.
+    left_to_others: BTreeSet<PciAddress>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -45,6 +47,8 @@ pub struct Inventory {
     pub nothing_works: bool,
     /// GPUs are withheld until pods or claims have ended, which no watch will tell.
     pub awaits_holders: bool,
+    /// The policy ignores other GPUs than when holders were last looked for.
+    pub needs_look: bool,
     pub node_labels: BTreeMap<String, String>,
     driver_files: BTreeMap<Vendor, Arc<[Mount]>>,
 }
@@ -113,6 +117,25 @@ impl Inputs {
         }
     }
 
+    /// `is_complete` says that the node's pods have just been looked at.
+    pub fn obstruct(&mut self, obstacles: Obstacles, is_complete: bool) {
+        self.obstacles = Some(obstacles);
+        if is_complete {
+            self.left_to_others = self.ignored().into_keys().collect();
+        }
+    }
+
+    fn ignored(&self) -> BTreeMap<PciAddress, Vendor> {
+        let Some((policy, cluster)) = self.policy.as_ref().zip(self.cluster.as_ref()) else { return BTreeMap::new() };
+        let is_ignored = |pci: &&PciFunction| match self.health.known().find(|gpu| gpu.pci.address == pci.address) {
+            Some(gpu) => policy.rule_for(gpu, &cluster.labels).ignore,
+            None => policy.ignores_unseen(pci, &cluster.labels),
+        };
+        let present =
+            self.surveys.values().flat_map(|survey| &survey.present).chain(self.health.known().map(|gpu| &gpu.pci));
+        present.filter(is_ignored).map(|pci| (pci.address, pci.vendor)).collect()
+    }
+
     pub fn signal(&mut self, gpu: PciAddress, signal: Signal) {
         self.health.signal(gpu, signal, &self.policy.clone().unwrap_or_default().health);
     }
@@ -121,6 +144,8 @@ impl Inputs {
         let (policy, cluster) = (self.policy.clone().unwrap_or_default(), self.cluster.clone().unwrap_or_default());
         let features = self.obstacles.as_ref().and(self.cluster.as_ref()).map(|cluster| cluster.features);
         let mut inventory = Inventory { features, ..Inventory::default() };
+        let ignored = self.ignored();
+        inventory.needs_look = !ignored.keys().eq(&self.left_to_others);
         let mut broken = 0;
         for (&vendor, survey) in &self.surveys {
             inventory.driver_files.insert(vendor, survey.driver_files.clone());
@@ -130,30 +155,28 @@ impl Inputs {
                     .problems
                     .push(Problem::new(Reason::DriverReleased, format!("gpudra has let go of the {vendor} driver")));
             }
-            let is_ignored = |address| match self.health.known().find(|gpu| gpu.pci.address == address) {
-                Some(gpu) => policy.rule_for(gpu, &cluster.labels).ignore,
-                None => survey
-                    .present
-                    .iter()
-                    .any(|pci| pci.address == address && policy.ignores_unseen(pci, &cluster.labels)),
-            };
             let before = inventory.problems.len();
-            inventory
-                .problems
-                .extend(survey.problems.iter().filter(|problem| !problem.gpu.is_some_and(is_ignored)).cloned());
+            inventory.problems.extend(
+                survey
+                    .problems
+                    .iter()
+                    .filter(|problem| !problem.gpu.is_some_and(|gpu| ignored.contains_key(&gpu)))
+                    .cloned(),
+            );
             broken += inventory.problems[before..].iter().filter(|problem| problem.gpu.is_some()).count();
         }
 
-        let (ignored, served): (Vec<_>, Vec<_>) =
-            self.health.known().partition(|gpu| policy.rule_for(gpu, &cluster.labels).ignore);
+        let served: Vec<_> = self.health.known().filter(|gpu| !ignored.contains_key(&gpu.pci.address)).collect();
         inventory.node_labels = node_labels(&served);
         let mut working = 0;
         for gpu in self.health.known() {
-            let obstacle = self.obstacle_to(gpu, &ignored).filter(|_| served.contains(&gpu));
+            let obstacle = self.obstacle_to(gpu, &ignored);
+            let is_unchecked =
+                self.left_to_others.contains(&gpu.pci.address) && !ignored.contains_key(&gpu.pci.address);
             inventory.awaits_holders |= obstacle.is_some_and(|obstacle| *obstacle != Obstacle::RivalSlices);
             let problem = obstacle.map(|obstacle| obstacle.problem(gpu.pci.vendor));
             inventory.problems.extend(problem.filter(|problem| !inventory.problems.contains(problem)));
-            match self.add_gpu(&mut inventory, gpu, &policy, &cluster, obstacle.is_some()) {
+            match self.add_gpu(&mut inventory, gpu, &policy, &cluster, obstacle.is_some() || is_unchecked) {
                 Some(true) if obstacle.is_none_or(Obstacle::is_ours) => working += 1,
                 Some(_) => broken += 1,
                 None => {}
@@ -172,19 +195,13 @@ impl Inputs {
 
     /// Where the policy leaves some of a vendor's GPUs to another plugin, that plugin's slices are no obstacle, and its
     /// pods only to a GPU that gpudra has never had.
-    fn obstacle_to(&self, gpu: &Gpu, ignored: &[&Gpu]) -> Option<&Obstacle> {
+    fn obstacle_to(&self, gpu: &Gpu, ignored: &BTreeMap<PciAddress, Vendor>) -> Option<&Obstacle> {
         let (vendor, address) = (gpu.pci.vendor, gpu.pci.address);
-        let labels = self.cluster.as_ref().map(|cluster| &cluster.labels);
-        let is_left_out =
-            |pci| self.policy.as_ref().zip(labels).is_some_and(|(policy, labels)| policy.ignores_unseen(pci, labels));
-        let is_divided = || {
-            !self.dialects.contains(&vendor)
-                && (ignored.iter().any(|other| other.pci.vendor == vendor)
-                    || self.surveys.get(&vendor).is_some_and(|survey| survey.present.iter().any(is_left_out)))
-        };
+        let is_divided = !self.dialects.contains(&vendor) && ignored.values().any(|other| *other == vendor);
         self.obstacles.as_ref()?.get(&vendor).filter(|obstacle| match obstacle {
-            Obstacle::RivalSlices => !is_divided(),
-            Obstacle::RivalPods(_) => !is_divided() || !self.commitments.contains_key(&address),
+            _ if ignored.contains_key(&address) => false,
+            Obstacle::RivalSlices => !is_divided,
+            Obstacle::RivalPods(_) => !is_divided || !self.commitments.contains_key(&address),
             _ => true,
         })
     }

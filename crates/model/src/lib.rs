@@ -44,7 +44,7 @@ pub use policy::Policy;
 pub use problem::{Problem, Reason, cause_chain};
 pub use quantity::Quantity;
 pub use setup::{Commitment, Setup, Step};
-pub use text::{ParseError, plain_text};
+pub use text::{ParseError, plain_text, some_of};
 pub use usage::Usage;
 pub use version::Version;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Counters, Device, Gpu, Layout, Plan, Setup, plan::Shares};
+use crate::{Counters, Cut, Device, Gpu, Layout, Plan, Setup, plan::Shares};
 
 #[derive(Default)]
 pub(crate) struct Offer {
@@ -64,16 +64,23 @@ impl Offer {
         let taken: Vec<_> = gpu.cuts.iter().filter(|cut| is_foreign(&cut.label)).collect();
         // Scaled so that every share fits, and none beside a partition, which uses up some counter.
         let scale = u64::from(shares.map_or(1, |shares| shares.count));
+        let implied = gpu.implied_counters();
         let scaled = |counters: &Counters| {
-            counters.iter().map(|(name, amount)| (name.clone(), amount * scale)).collect::<Counters>()
+            let needed = counters.iter().filter(|(name, _)| !implied.contains(name));
+            needed.map(|(name, amount)| (name.clone(), amount * scale)).collect::<Counters>()
         };
         let Some(room) = gpu.room_beside(taken.iter().copied()).as_ref().map(scaled) else { return };
         let set = gpu.pci.address.gpu_name();
 
         let cuts = gpu.cuts_for_first_fit();
+        let smallest = || cuts.iter().take_while(|cut| cuts.first().is_some_and(|first| first.profile == cut.profile));
+        let displaced = |cut: &Cut| smallest().filter(|small| gpu.room_beside([cut, small]).is_none()).count();
         for cut in cuts.iter().filter(|cut| gpu.room_beside(taken.iter().chain([*cut]).copied()).is_some()) {
-            // By size first and by GPU second, so that one GPU fills up before the next is cut.
-            let rank = (0, cuts.iter().position(|other| other.profile == cut.profile).unwrap_or(0));
+            // By size first and by GPU second, so that one GPU fills up before the next is cut. A placement that wastes
+            // room, as 3g does in the lower half, comes after the others of every GPU.
+            let (size, best) =
+                cuts.iter().enumerate().find(|(_, other)| other.profile == cut.profile).unwrap_or((0, cut));
+            let rank = (0, 2 * size + usize::from(displaced(cut) > displaced(best)));
             let consumes = Some((set.clone(), scaled(&cut.uses)));
             self.devices.push(Device { consumes, rank, ..gpu.cut_device(&cut.label, Some(cut)) });
             self.counter_sets.entry(set.clone()).or_insert_with(|| room.clone());

@@ -20,7 +20,7 @@ impl Problem {
         Self { gpu: Some(gpu), ..self }
     }
 
-    /// How every message about it starts: with its GPU's name, if it has one. `gpudra cordon` reads that in Events.
+    /// How every message about it starts: with its GPU's name, if it has one.
     pub fn prefix(&self) -> String {
         self.gpu.map_or_else(String::new, |gpu| format!("{}: ", gpu.gpu_name()))
     }
@@ -89,8 +89,9 @@ reasons! {
     ForeignPartitions => "Remove those partitions yourself, or drop `partitions` from the policy's rule.",
     FeatureMissing => "Turn the feature gate on in the API server, scheduler, controller manager and kubelets, or use a fixed layout.",
     Reconfiguring => "Wait for those claims to end, or delete their pods.",
-    HeldFromBefore => "Drain the node, or delete those pods; gpudra then offers the GPUs by itself.",
+    HeldFromBefore => "Drain the node, or delete those pods; one whose DRA driver is gone needs --force once its containers have ended.",
     ChangingDialect => "Drain the node, or delete the pods of those claims; gpudra then offers the GPUs by itself.",
+    HoldersUnknown => "Check that the API server is reachable and lets gpudra list pods; what is offered stays as it is.",
     SetupFailed => "End any process that uses the GPU outside Kubernetes, and read `dmesg`; gpudra keeps trying.",
     MpsUnavailable => "Set the Helm value mps.enabled, and read the log of this node's gpudra-mps pod.",
     ClaimedDeviceUnusable => "Bring the GPU back, or delete the pods that use the claim.",

@@ -24,6 +24,17 @@ pub fn plain_text(text: &str) -> String {
     text.replace(|c: char| c.is_control() || reorders_or_breaks(c), " ")
 }
 
+/// The first few, and how many more there are.
+pub fn some_of(items: impl IntoIterator<Item: AsRef<str>>) -> String {
+    const SHOWN: usize = 5;
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| item.as_ref().to_owned()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
 /// Serialises a type through its `Display` and `FromStr`.
 macro_rules! serde_as_text {
     ($type:ty) => {

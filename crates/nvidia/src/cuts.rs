@@ -10,9 +10,11 @@ const MAX_MEMORY_SLICES: u32 = 16;
 
 pub(crate) fn of(gpu: &GpuFacts) -> (Vec<Cut>, Counters) {
     let (mut cuts, mut counters) = (Vec::new(), Counters::new());
+    let counts_compute = can_run_out_of_compute(gpu);
     for (profile, instances) in &gpu.mig_profiles {
         let name = name(gpu, profile);
-        let mut shared = Counters::from([("compute-slices".into(), profile.compute_slices.into())]);
+        let mut shared = Counters::new();
+        shared.extend(counts_compute.then(|| ("compute-slices".into(), profile.compute_slices.into())));
         if profile.engines.optical_flow > 0 {
             shared.insert("flow-accelerators".into(), profile.engines.optical_flow.into());
         } else if (profile.max_instances as usize) < profile.placements.len() {
@@ -40,6 +42,23 @@ pub(crate) fn of(gpu: &GpuFacts) -> (Vec<Cut>, Counters) {
         }
     }
     (cuts, counters)
+}
+
+/// On the GPUs so far, instances that do not overlap always have their compute slices too. The scheduler pays for each
+/// counter, so that one is published only where it adds something.
+fn can_run_out_of_compute(gpu: &GpuFacts) -> bool {
+    let profiles = || gpu.mig_profiles.iter().map(|(profile, _)| profile);
+    // For each memory slice, the most compute slices that instances ending before it can have together.
+    let mut most = vec![0_u32];
+    for end in 1..=MAX_MEMORY_SLICES {
+        let ending_here =
+            profiles().flat_map(|profile| profile.placements.iter().map(move |&(start, size)| (profile, start, size)));
+        let totals = ending_here.filter(|&(_, start, size)| start.checked_add(size) == Some(end));
+        let totals = totals
+            .filter_map(|(profile, start, _)| Some(most.get(start as usize)?.saturating_add(profile.compute_slices)));
+        most.push(totals.chain(most.last().copied()).max().unwrap_or(0));
+    }
+    most.last().copied() > profiles().map(|profile| profile.compute_slices).max()
 }
 
 /// The profile id and the start that a cut's label stands for.

@@ -78,7 +78,7 @@ fn why_tells_a_nodes_troubles_apart() {
 
     // The kubelet leaves a driver's slices for 30 s after it has gone, and the scheduler goes on using them.
     kubectl(&format!("delete daemonset gpudra -n {NAMESPACE} --cascade=foreground")).ok();
-    Pod::create("orphan", "gpu.gpudra.dev").is_explained("DriverNotReady", &["Install the chart"]);
+    Pod::create("orphan", "gpu.gpudra.dev").is_explained("DriverNotReady", &["gpudra is not ready"]);
     release.upgrade(&json!({})).ok();
     release.wait_for_rollout();
 }

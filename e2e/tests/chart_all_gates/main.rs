@@ -157,5 +157,13 @@ fn why_and_status_know_taints_and_partitions_on_demand() {
     Pod::create("small", "partition.gpudra.dev")
         .pending()
         .is_explained("Tainted", &["gpudra.dev/cordoned", "gpudra uncordon"]);
+    Pod::create("absent", "amd.gpudra.dev").pending().is_explained("SelectorMatchesNothing", &["vendor is nvidia"]);
     gpudra(&["uncordon", "node-1", "1b:00.0"]);
+    wait_until("the taint's end", || gpudra(&["status"]), |status| status.contains("Healthy"));
+
+    let spec = json!({"deviceSelector": {"driver": "gpudra.dev"}, "taint": {"key": "example.com/repair", "effect": "NoSchedule"}});
+    let rule = json!({"apiVersion": "resource.k8s.io/v1alpha3", "kind": "DeviceTaintRule", "metadata": {"name": "repair"}, "spec": spec});
+    gpudra_tests::kubectl::apply(&rule.to_string()).ok();
+    Pod { namespace: "default".into(), name: "whole".into() }.is_explained("Tainted", &["example.com/repair"]);
+    kubectl("delete devicetaintrule repair").ok();
 }

@@ -150,3 +150,22 @@ fn one_claim_can_span_two_dialects_and_a_kind_that_is_not_supported_is_named() {
         driver.edits(&devices).unwrap();
     }
 }
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn a_gpu_that_was_left_to_a_device_plugin_is_not_offered_under_its_pod() {
+    let driver = Driver::with_policy(Machine::new("mixed"), "gpus: [{match: {pciAddress: '17:00.0'}, ignore: true}]");
+    wait_for_offers(&driver, &[("gpudra.dev", 6)]);
+    let pod = bind_pod(&driver, json!({}), &json!({"limits": {"nvidia.com/gpu": 1}}));
+    driver.set_policy("");
+    wait_until(
+        "the wait",
+        || (driver.schedulable(), driver.http("/readyz").1),
+        |(offered, body)| {
+            assert!(!offered.iter().any(|name| name == NVIDIA));
+            body.contains(&pod)
+        },
+    );
+    kubectl(&format!("delete pod {pod} --force")).ok();
+    wait_for_offers(&driver, &[("gpudra.dev", 7)]);
+}

@@ -97,16 +97,20 @@ impl<'a> Search<'a> {
         (!gave_up).then_some(false)
     }
 
-    /// For a pod that would not fit on empty nodes either.
-    pub(super) fn shortage(&self) -> String {
+    /// For a pod that would not fit on empty nodes either: why, and by how many devices at least.
+    pub(super) fn shortage(&self) -> (String, usize) {
         let lasts = || self.nodes.values().map(|requests| requests.iter().filter_map(|wishes| wishes.last()));
         let short = lasts().next().into_iter().flatten().enumerate().find_map(|(request, one)| {
             let most = lasts().filter_map(|mut node| Some(node.nth(request)?.offers.len())).max()?;
             let (name, count) = (&one.wish.terms.name, one.count());
-            (count > most)
-                .then(|| format!("Request {name} is for {count} devices, and no node has more than {most} that match"))
+            (count > most).then(|| {
+                (
+                    format!("Request {name} is for {count} devices, and no node has more than {most} that match"),
+                    count - most,
+                )
+            })
         });
-        short.unwrap_or_else(|| "No node has room for all that it asks for at once, even when idle".into())
+        short.unwrap_or_else(|| ("No node has room for all that it asks for at once, even when idle".into(), 1))
     }
 
     fn serve(

@@ -1,11 +1,11 @@
 //! A pod that has a node.
 
 use gpudra_controller::results_of;
-use gpudra_model::Dialect;
+use gpudra_model::{Dialect, some_of};
 use k8s_openapi::api::{core::v1::ContainerStatus, resource::v1::ResourceClaim};
 
 use super::{Case, Cause, Explanation, absence, asks_for_none, cannot_tell, requests};
-use crate::{Snapshot, some_of};
+use crate::Snapshot;
 
 /// What the kubelet says when its call reached no driver.
 const UNREACHED: [&str; 4] = ["is not registered", "not found in the list", "code = Unavailable", "connection refused"];
@@ -37,7 +37,13 @@ pub(super) fn explain(case: &Case, snapshot: &Snapshot, node: &str, claims: &[&R
     let has_sandbox =
         status.conditions.iter().flatten().any(|is| is.type_ == "PodReadyToStartContainers" && is.status == "True");
     if let Some(event) = case.last_event("FailedPrepareDynamicResources").filter(|_| !has_sandbox) {
-        return match UNREACHED.iter().any(|words| event.contains(words)) {
+        let mut others = claims
+            .iter()
+            .flat_map(|claim| results_of(claim))
+            .filter(|result| Dialect::of_driver(&result.driver).is_none());
+        return match UNREACHED.iter().any(|words| event.contains(words))
+            && !others.any(|other| event.contains(&other.driver))
+        {
             true => absence::unreached(snapshot, node),
             false => {
                 let cause = event

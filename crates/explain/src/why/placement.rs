@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use gpudra_model::{Reason, some_of};
 use k8s_openapi::{
     api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -13,11 +14,12 @@ use super::{
     matching::{matching, mismatch},
     requests::Wish,
 };
-use crate::{Snapshot, market::Market, selector::Evaluator, some_of};
+use crate::{Snapshot, market::Market, selector::Evaluator};
 
 pub(super) fn explain(case: &Case, snapshot: &Snapshot, requests: &[Vec<Wish>]) -> Walk<Explanation> {
-    let nodes = case.nodes.as_ref().map(|nodes| nodes.iter().filter(|node| may_run_on(case, node)));
-    let nodes: Option<BTreeSet<_>> = nodes.map(|nodes| nodes.filter_map(|node| node.name.as_deref()).collect());
+    let nodes = case.nodes.as_ref().map(|nodes| nodes.iter().filter(|node| may_run_on(case, &node.metadata)));
+    let nodes: Option<BTreeSet<_>> =
+        nodes.map(|nodes| nodes.filter_map(|node| node.metadata.name.as_deref()).collect());
     if nodes.as_ref().is_some_and(BTreeSet::is_empty) {
         return Err(as_the_scheduler_says(case, "no node has the labels that it selects"));
     }
@@ -49,7 +51,7 @@ pub(super) fn explain(case: &Case, snapshot: &Snapshot, requests: &[Vec<Wish>]) 
             Err(denial) => as_the_scheduler_says(case, &format!("its GPUs exist, and others may have them ({denial})")),
         }
     } else if !fits(false, false, false)? {
-        absence::too_few(snapshot, &is_eligible, &search.shortage())
+        absence::too_few(snapshot, &is_eligible, search.shortage())
     } else if !fits(false, false, true)? {
         unmet_constraint(&candidates)
     } else if !fits(true, false, true)? {
@@ -87,9 +89,7 @@ fn tainted<'a>(candidates: impl Iterator<Item = &'a Candidates<'a>>) -> Explanat
     for (offer, taint) in barred {
         let (value, node) = (taint.value.as_deref().unwrap_or_default(), offer.node.unwrap_or_default());
         described.insert(format!("{} on {node} with {}={value}", offer.device.name, taint.key));
-        cure = cure.or_else(|| {
-            gpudra_model::Reason::ALL.iter().find(|reason| reason.name() == value).map(|reason| reason.cure())
-        });
+        cure = cure.or_else(|| Reason::ALL.iter().find(|reason| reason.name() == value).map(|reason| reason.cure()));
     }
     Cause::Tainted.says(
         format!("Devices that it needs are tainted: {}", some_of(described)),

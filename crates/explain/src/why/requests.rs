@@ -1,13 +1,14 @@
 //! What a waiting pod asks the scheduler for, in one shape for claims, prioritized lists and resource limits.
 
 use gpudra_controller::results_of;
-use gpudra_model::{Dialect, Vendor};
+use gpudra_model::{Dialect, Vendor, some_of};
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::resource::v1::{
     DeviceClass, DeviceConstraint, DeviceSubRequest, ExactDeviceRequest, ResourceClaim,
 };
 
-use super::{Case, Cause, Explanation, Walk, asks_for_none};
-use crate::{market::amount, some_of};
+use super::{Case, Cause, Explanation, Walk, asks_for_none, cannot_tell};
+use crate::market::amount;
 
 /// The chart repeats `extendedResourceName` here, for an API server drops that field while its gate is off.
 const EXTENDED_RESOURCE: &str = "gpudra.dev/extended-resource";
@@ -99,6 +100,19 @@ fn no_such_class(case: &Case, name: &str) -> Explanation {
 }
 
 fn class_for<'a>(case: &'a Case, resource: &str) -> Walk<&'a DeviceClass> {
+    let allocatable = |node: &Node| Some(amount(node.status.as_ref()?.allocatable.as_ref()?.get(resource)?));
+    if let Some(node) = case
+        .nodes
+        .iter()
+        .flatten()
+        .find(|node| allocatable(node) > Some(0))
+        .and_then(|node| node.metadata.name.as_ref())
+    {
+        return Err(cannot_tell(
+            format!("a device plugin offers {resource} too, as on {node}"),
+            "Read `kubectl describe pod`",
+        ));
+    }
     let served =
         || case.classes.iter().filter_map(|class| Some((class.spec.extended_resource_name.as_deref()?, class)));
     let meant = || case.classes.iter().filter_map(|class| class.metadata.annotations.as_ref()?.get(EXTENDED_RESOURCE));

@@ -279,8 +279,8 @@ impl Hardware for Surveyor {
         }
     }
 
-    fn obstruct(&self, obstacles: Obstacles) {
-        self.update(|state| state.inputs.obstacles = Some(obstacles));
+    fn obstruct(&self, obstacles: Obstacles, is_complete: bool) {
+        self.update(|state| state.inputs.obstruct(obstacles, is_complete));
     }
 
     fn boot_id(&self) -> &str {

@@ -37,9 +37,7 @@ impl Stored {
         dialects: &BTreeSet<Vendor>,
         inventory: &Inventory,
     ) -> Obstacles {
-        let mut obstacles = handover::rival_pods(users);
-        obstacles.extend(handover::old_claims(&handover::uses(&self.claims, users, node), dialects, inventory));
-        obstacles
+        handover::holders_from_before(&handover::uses(&self.claims, users, node), users, dialects, inventory)
     }
 }
 

@@ -67,8 +67,6 @@ impl Worker {
             .arg0("gpudra")
             .arg(WORKER_COMMAND)
             .arg(library)
-            // Each call has a thread, and glibc would keep a heap for each.
-            .env("MALLOC_ARENA_MAX", "1")
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .spawn()?;

@@ -26,6 +26,8 @@ pub(crate) fn run(samples: usize, most_held: usize, idle_seconds: usize) {
     let (api, slices) = (Api::new(), format!("{DRA}/resourceslices"));
     let until_a_slice = |work: &mut dyn FnMut()| {
         let mut changes = api.watch(&slices);
+        // The watch has taken the open connection, and opening another is not to be timed.
+        api.get("/version");
         thread::sleep(REST);
         millis(|| {
             work();

@@ -17,7 +17,7 @@ use crate::cli::ClusterArgs;
 
 pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(work);
+    let outcome = runtime.block_on(Box::pin(work));
     // A thread that is stuck in the kernel must not keep the process alive.
     runtime.shutdown_background();
     outcome

@@ -16,7 +16,7 @@ mod terminal;
 mod uninstall;
 mod why;
 
-use std::{env, io, panic, process::ExitCode, thread};
+use std::{env, io, process::ExitCode};
 
 use gpudra_nvidia::{COMPUTE_COMMAND, WORKER_COMMAND};
 
@@ -24,10 +24,7 @@ use crate::cli::Command;
 
 #[inline(never)]
 fn run() -> anyhow::Result<()> {
-    // The parser's stack is large, and a thread's is given back.
-    let Some(cli) = thread::spawn(kubectl::parse).join().unwrap_or_else(|panic| panic::resume_unwind(panic))? else {
-        return Ok(());
-    };
+    let Some(cli) = kubectl::parse()? else { return Ok(()) };
     match cli.command {
         Command::Run(args) => run::main(args),
         Command::Devices(args) => devices::main(&args),

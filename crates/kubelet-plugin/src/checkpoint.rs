@@ -104,13 +104,13 @@ impl Checkpoint {
     }
 
     /// Durable on return.
-    pub(crate) fn insert(&mut self, claim: Claim) -> Result<(), Problem> {
-        self.append(Record::Prepared(claim))
+    pub(crate) fn insert(&mut self, claims: impl IntoIterator<Item = Claim>) -> Result<(), Problem> {
+        self.append(claims.into_iter().map(Record::Prepared).collect())
     }
 
     /// Durable on return.
     pub(crate) fn remove(&mut self, uid: ClaimUid) -> Result<(), Problem> {
-        self.append(Record::Unprepared(uid))
+        self.append(vec![Record::Unprepared(uid)])
     }
 
     pub(crate) fn gpus(&self) -> &BTreeMap<PciAddress, Commitment> {
@@ -122,8 +122,13 @@ impl Checkpoint {
         if self.gpus().get(&address) == Some(&commitment) {
             self.flush()
         } else {
-            self.append(Record::Gpu { address, commitment })
+            self.set_gpus(vec![(address, commitment)])
         }
+    }
+
+    /// Durable on return.
+    pub(crate) fn set_gpus(&mut self, gpus: Vec<(PciAddress, Commitment)>) -> Result<(), Problem> {
+        self.append(gpus.into_iter().map(|(address, commitment)| Record::Gpu { address, commitment }).collect())
     }
 
     /// Takes in a claim that the file has lost. It counts at once, even if the disk is full.
@@ -151,19 +156,19 @@ impl Checkpoint {
         self.disk.list(&self.dir).unwrap_or_default().into_iter().filter(is_copy).map(report).collect()
     }
 
-    fn append(&mut self, record: Record) -> Result<(), Problem> {
-        let line = record.line();
+    fn append(&mut self, records: Vec<Record>) -> Result<(), Problem> {
+        let lines: Vec<_> = records.iter().map(Record::line).collect();
         self.writing(|this| {
             if this.stale || this.contents.lines > 2 * this.contents.live_lines() + SLACK {
                 this.rewrite()?;
             }
-            // After a failure the file may end in part of this line, or in all of it.
+            // After a failure the file may end in part of these lines, or in all of them.
             this.stale = true;
-            this.disk.append(&this.file, &line)?;
+            this.disk.append(&this.file, &lines.concat())?;
             this.disk.sync(&this.file)
         })?;
         self.stale = false;
-        self.contents.apply(record, line);
+        records.into_iter().zip(lines).for_each(|(record, line)| self.contents.apply(record, line));
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 //! device that the checkpoint shows as free.
 
 mod admission;
+mod entry;
 pub(crate) mod read_only;
 mod setup;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use std::{
 
 use gpudra_model::{Commitment, Hardware, Inventory, Layout, PciAddress, Problem, Reason, Setup, Vendor, lock};
 
+use self::entry::{Applicant, Entered};
 use crate::{
     allocation::Allocation,
     cdi::{CdiDir, Usable},
@@ -33,6 +35,8 @@ pub(crate) type Prepared = (Grant, Vec<String>);
 
 pub(crate) struct Ledger {
     books: Mutex<Books>,
+    /// The prepares that wait for the books.
+    queue: Mutex<Vec<Arc<Applicant>>>,
     specs: CdiDir,
     hardware: Arc<dyn Hardware>,
     disk: Arc<dyn Disk>,
@@ -69,7 +73,7 @@ impl Ledger {
             overtaken: false,
             has_loaded: false,
         };
-        Self { books: Mutex::new(books), specs, hardware, disk, state_dir }
+        Self { books: Mutex::new(books), queue: Mutex::default(), specs, hardware, disk, state_dir }
     }
 
     /// Reads the checkpoint, and changes nothing.
@@ -96,35 +100,10 @@ impl Ledger {
     }
 
     pub(crate) fn prepare(&self, allocation: &Allocation) -> Result<Vec<Prepared>, ClaimError> {
-        let (uid, mut books) = (&allocation.id.uid, self.current_books()?);
-        if let Some(claim) = books.checkpoint.get(uid).filter(|claim| allocation.is(claim)).cloned() {
-            drop(books);
-            return self.finish(&claim).inspect_err(|_| self.abandon(&claim));
-        }
         if allocation.asks.is_empty() {
             return Ok(Vec::new());
         }
-
-        let inventory = self.hardware.inventory();
-        let claim = admission::admit(allocation, &books.checkpoint, &inventory)?;
-        // What is sure to fail should do so before anything is written.
-        let exists = |grant: &&Grant| inventory.device(&grant.device).is_some_and(|device| device.handle.is_some());
-        let existing = claim
-            .grants
-            .iter()
-            .filter(exists)
-            .map(|grant| self.usable(grant, &inventory))
-            .collect::<Result<Vec<_>, _>>()?;
-        self.specs.remove(uid)?;
-        books.record_plans(&inventory)?;
-        books.checkpoint.insert(claim.clone())?;
-        books.unfinished.insert(uid.clone());
-
-        // Most claims need nothing of the hardware, and are done without letting go of the books.
-        let is_plain =
-            existing.len() == claim.grants.len() && gpus_of(&claim).into_iter().all(|gpu| self.is_plain(&books, gpu));
-        let handed_out = is_plain.then(|| self.hand_out(&mut books, &claim, &existing, &inventory));
-        drop(books);
+        let Entered { claim, handed_out } = self.enter(allocation)?;
         handed_out.unwrap_or_else(|| self.finish(&claim)).inspect_err(|_| self.abandon(&claim))
     }
 
@@ -279,12 +258,10 @@ fn gpus_of(claim: &Claim) -> BTreeSet<PciAddress> {
 impl Books {
     /// A GPU's first plan needs no wait, but from then on claims may rely on it.
     fn record_plans(&mut self, inventory: &Inventory) -> Result<(), Problem> {
-        for (&gpu, plan) in &inventory.plans {
-            if !self.checkpoint.gpus().contains_key(&gpu) {
-                self.checkpoint.set_gpu(gpu, Commitment { plan: plan.clone(), ..Commitment::default() })?;
-            }
-        }
-        Ok(())
+        let new = inventory.plans.iter().filter(|(gpu, _)| !self.checkpoint.gpus().contains_key(gpu));
+        let new: Vec<_> =
+            new.map(|(&gpu, plan)| (gpu, Commitment { plan: plan.clone(), ..Commitment::default() })).collect();
+        if new.is_empty() { Ok(()) } else { self.checkpoint.set_gpus(new) }
     }
 
     fn report(&self, hardware: &dyn Hardware) {

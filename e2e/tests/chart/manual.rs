@@ -50,9 +50,9 @@ fn every_command_in_the_manual_works() {
         let pod = || release.pods().first().map(|pod| text(&pod["metadata"]["name"]).to_owned()).unwrap_or_default();
         let line = line.replace("REGISTRY/gpudra", &image).replace("/tmp/machine", &format!("{root}-2"));
         let line = line
+            .replace("GPUDRA_POD", &pod())
             .replace(" NODE", &format!(" {NODE}"))
-            .replace(" GPU", " gpu-0000-17-00-0")
-            .replace("GPUDRA_POD", &pod());
+            .replace(" GPU", " gpu-0000-17-00-0");
         // A command may follow on what an earlier one has only begun.
         wait_until(&line, || shell(&release.machine, &line), |output| output.code == Some(0));
         if line.starts_with("helm install") || line.starts_with("helm upgrade") {

@@ -58,11 +58,27 @@ impl Api {
 
     /// The changes from now on. `path` has no query.
     pub(crate) fn watch(&self, path: &str) -> impl Iterator<Item = Value> + use<'_> {
-        let now = self.get(&format!("{path}?limit=1"))["metadata"]["resourceVersion"].take();
-        let request =
-            Request::get(format!("{path}?watch=1&timeoutSeconds=3600&resourceVersion={}", text(&now))).body(Vec::new());
-        let mut lines = Box::pin(self.runtime.block_on(self.client.request_stream(request.unwrap())).unwrap()).lines();
-        std::iter::from_fn(move || Some(serde_json::from_str(&self.runtime.block_on(lines.next())?.unwrap()).unwrap()))
+        let mut seen = self.get(&format!("{path}?limit=1"))["metadata"]["resourceVersion"].take();
+        let path = path.to_owned();
+        let open = move |version: &Value| {
+            let request = Request::get(format!("{path}?watch=1&timeoutSeconds=240&resourceVersion={}", text(version)));
+            let stream = self.runtime.block_on(self.client.request_stream(request.body(Vec::new()).unwrap()));
+            Box::pin(stream.unwrap()).lines()
+        };
+        let mut lines = open(&seen);
+        std::iter::repeat_with(move || {
+            loop {
+                // The server ends a watch whose reader falls behind.
+                let Some(line) = self.runtime.block_on(lines.next()) else {
+                    lines = open(&seen);
+                    continue;
+                };
+                let change: Value = serde_json::from_str(&line.unwrap()).unwrap();
+                assert_ne!(change["type"], "ERROR", "{change}");
+                seen = change["object"]["metadata"]["resourceVersion"].clone();
+                return change;
+            }
+        })
     }
 }
 

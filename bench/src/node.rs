@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::Write,
+    ops::Range,
     thread,
     time::Duration,
 };
@@ -51,21 +52,10 @@ pub(crate) fn run(samples: usize, most_held: usize, idle_seconds: usize) {
     let back = median((0..ROUNDS).map(|_| until_a_slice(&mut || api.delete(&slice))));
 
     let kubelet = Kubelet::new(&api, &driver);
-    let prepare = |numbers: std::ops::Range<usize>, rest| {
-        let claims: Vec<_> = numbers.map(|number| kubelet.claim(number, false)).collect();
-        thread::sleep(rest);
-        let time = millis(|| kubelet.prepare(&claims));
-        kubelet.release(&claims);
-        time
-    };
     let (parts, after_allocation) = floor(&api, &kubelet, &driver, samples);
-    let at_once = median((0..samples).map(|number| prepare(number..number + 1, Duration::ZERO)));
-    let eight = median((0..ROUNDS * 3).map(|_| prepare(0..8, REST)));
-    let mut held = 0;
-    let [beside_one, beside_some, beside_many] = [1, most_held / 10, most_held].map(|count| {
-        (std::mem::replace(&mut held, count)..count).for_each(|number| kubelet.prepare(&[kubelet.claim(number, true)]));
-        median((0..samples).map(|number| prepare(number..number + 1, REST)))
-    });
+    let at_once = median((0..samples).map(|number| prepare(&kubelet, number..number + 1, Duration::ZERO)));
+    let eight = median((0..ROUNDS * 3).map(|_| prepare(&kubelet, 0..8, REST)));
+    let [beside_one, beside_some, beside_many] = beside(&api, [1, most_held / 10, most_held], samples);
 
     let floor: f64 = parts.iter().sum();
     println!("The floor is {floor:.2} ms: gRPC {:.2}, GET {:.2}, fsync {:.2}.", parts[0], parts[1], parts[2]);
@@ -87,6 +77,28 @@ pub(crate) fn run(samples: usize, most_held: usize, idle_seconds: usize) {
     println!("| Idle memory, PSS of both processes | {idle_memory:.1} MiB | 15 MiB |");
     println!("| Binary | {:.1} MB | 15 MB |", fs::metadata(binary("gpudra").get_program()).unwrap().len() as f64 / 1e6);
     println!("| API requests in {idle_seconds} idle seconds | {idle_requests} | 0 |");
+}
+
+/// New claims for the GPUs of these numbers, all at once.
+fn prepare(kubelet: &Kubelet, numbers: Range<usize>, rest: Duration) -> f64 {
+    let claims: Vec<_> = numbers.map(|number| kubelet.claim(number, false)).collect();
+    thread::sleep(rest);
+    let time = millis(|| kubelet.prepare(&claims));
+    kubelet.release(&claims);
+    time
+}
+
+/// A prepare on nodes that hold so many claims. They take turns, so that the machine's drift falls on all alike.
+fn beside(api: &Api, held: [usize; 3], samples: usize) -> [f64; 3] {
+    let mut drivers = held.map(|_| api::node(""));
+    drivers.iter_mut().for_each(Driver::start);
+    let kubelets = drivers.each_ref().map(|driver| Kubelet::new(api, driver));
+    for (kubelet, count) in kubelets.iter().zip(held) {
+        (0..count).for_each(|number| kubelet.prepare(&[kubelet.claim(number, true)]));
+    }
+    let round = |number| kubelets.each_ref().map(|kubelet| prepare(kubelet, number..number + 1, REST));
+    let rounds: Vec<_> = (0..samples).map(round).collect();
+    [0, 1, 2].map(|node| median(rounds.iter().map(|times| times[node])))
 }
 
 /// Each part repeated on its own, and all three in a prepare's place.

@@ -157,6 +157,8 @@ impl Driver {
             ("GPUDRA_CDI_DIR", &self.cdi_dir()),
             ("GPUDRA_LISTEN", "127.0.0.1:0".as_ref()),
             ("GPUDRA_RESCAN_PERIOD", "300ms".as_ref()),
+            // As in the chart.
+            ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0".as_ref()),
         ]);
         command
     }

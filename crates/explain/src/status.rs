@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use gpudra_controller::results_on;
-use gpudra_model::{PciAddress, Problem};
+use gpudra_model::{PciAddress, Problem, Share};
 use serde::Serialize;
 
 use crate::{
@@ -11,9 +11,6 @@ use crate::{
     market::{Holding, Market, Offer, Used, amount, holders},
     reports,
 };
-
-/// The most shares that a policy can ask for.
-const MAX_SHARES: u64 = 64;
 
 #[derive(Default, Serialize)]
 pub struct NodeStatus {
@@ -109,7 +106,8 @@ fn published(
     for offer in &offers {
         let free = |memory| Part { device: offer.device.name.clone(), memory, pods: Vec::new() };
         let theirs = || parts.iter().filter(|part| part.device == offer.device.name);
-        let shares = offer.capacity("shares").map(|all| all.min(MAX_SHARES).saturating_sub(theirs().count() as u64));
+        let shares =
+            offer.capacity("shares").map(|all| all.min(Share::MOST.into()).saturating_sub(theirs().count() as u64));
         let memory_left = memory_of(offer).saturating_sub(theirs().map(|part| part.memory).sum());
         let (after, is_begun) = (market.take(&used, offer, None), theirs().next().is_some());
         match shares {

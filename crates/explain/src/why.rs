@@ -11,12 +11,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpudra_model::plain_text;
 use k8s_openapi::api::{
-    core::v1::{Event, Node, Pod},
+    core::v1::{Container, Event, Node, Pod},
     resource::v1::{DeviceClass, ResourceClaim},
 };
 use serde::Serialize;
 
 use crate::{Snapshot, reports::node_of};
+
+/// The advice where the cluster knows more than gpudra.
+const DESCRIBE: &str = "Read `kubectl describe pod`";
 
 /// One pod, with what it refers to.
 pub struct Case {
@@ -120,6 +123,10 @@ impl Case {
                 .says(format!("The pod has ended ({phase}), and with it its claim to any GPU"), ""));
         }
         Self::references(&self.pod).0.into_iter().map(find).collect()
+    }
+
+    fn containers(&self) -> impl Iterator<Item = &Container> {
+        self.pod.spec.iter().flat_map(|spec| spec.containers.iter().chain(spec.init_containers.iter().flatten()))
     }
 
     fn phase(&self) -> Option<&str> {

@@ -1,19 +1,26 @@
 //! The way to the API server.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use gpudra_controller::request;
 use hyper_timeout::TimeoutConnector;
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::{
-    Client, Config,
+    Api, Client, Config, Resource,
+    api::ListParams,
     client::{ConfigExt, retry::RetryPolicy},
     config::{KubeConfigOptions, Kubeconfig},
 };
+use serde::de::DeserializeOwned;
 use tower::{BoxError, ServiceBuilder};
 
 use crate::cli::ClusterArgs;
+
+/// The label of the chart's driver pods.
+pub(crate) const OWN_PODS: &str = "app.kubernetes.io/name=gpudra";
+const PAGE: u32 = 500;
 
 pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -32,15 +39,14 @@ pub(crate) async fn connect(args: &ClusterArgs) -> Result<Client> {
             (None, None) => Config::infer().await?,
         };
         config.headers.push(("user-agent".parse()?, concat!("gpudra/", env!("CARGO_PKG_VERSION")).parse()?));
-        client(&config)
+        if config.proxy_url.is_some() { Ok(Client::try_from(config)?) } else { direct_client(&config) }
     };
     connect.await.context("no way to the API server; check --kubeconfig and --context")
 }
 
 /// kube's usual client, but without Nagle's algorithm, which holds the first request on each connection for 40 ms. A
 /// node's connections idle out, so that would be nearly every prepare.
-fn client(config: &Config) -> Result<Client> {
-    ensure!(config.proxy_url.is_none(), "gpudra uses no proxy; put the API server's address in NO_PROXY");
+fn direct_client(config: &Config) -> Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -58,4 +64,20 @@ fn client(config: &Config) -> Result<Client> {
         .map_err(BoxError::from)
         .service(legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector));
     Ok(Client::new(service, &config.default_namespace))
+}
+
+/// Page by page.
+pub(crate) async fn list<K>(api: Api<K>, which: ListParams) -> Result<Vec<K>, String>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
+{
+    let (mut page, mut all) = (which.limit(PAGE), Vec::new());
+    loop {
+        let listed = request(&format!("list {}", K::plural(&())), api.list(&page)).await?;
+        all.extend(listed.items);
+        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
+        if page.continue_token.is_none() {
+            return Ok(all);
+        }
+    }
 }

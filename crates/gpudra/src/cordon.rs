@@ -48,7 +48,7 @@ async fn find_gpu(client: &Client, GpuArgs { node, gpu: text, .. }: &GpuArgs) ->
     let metadata =
         request("get the node", Api::<Node>::all(client.clone()).get_metadata(node)).await.map_err(Error::msg)?;
     let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-    let slices = snapshot::list(Api::<ResourceSlice>::all(client.clone()), on_node).await.map_err(Error::msg)?;
+    let slices = cluster::list(Api::<ResourceSlice>::all(client.clone()), on_node).await.map_err(Error::msg)?;
     let ours = slices
         .into_iter()
         .map(|slice| slice.spec)

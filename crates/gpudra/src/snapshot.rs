@@ -6,12 +6,11 @@ use gpudra_explain::{Snapshot, TaintRule};
 use gpudra_model::DRIVER_NAME;
 use k8s_openapi::api::core::v1::Event;
 use kube::{
-    Api, Client, Resource,
+    Api, Client,
     api::{ApiResource, GroupVersionKind, ListParams, NotUsed, Object},
 };
-use serde::de::DeserializeOwned;
 
-const PAGE: u32 = 500;
+use crate::cluster::{OWN_PODS, list};
 
 /// Of one node, or of all.
 pub(crate) async fn take(client: &Client, node: Option<&str>) -> Result<Snapshot> {
@@ -21,7 +20,7 @@ pub(crate) async fn take(client: &Client, node: Option<&str>) -> Result<Snapshot
         list(Api::all(client.clone()), on_node.clone()),
         list(Api::all(client.clone()), ListParams::default()),
         node_events(client, node),
-        list(Api::all(client.clone()), on_node.labels("app.kubernetes.io/name=gpudra")),
+        list(Api::all(client.clone()), on_node.labels(OWN_PODS)),
     );
     let mut slices = slices.map_err(Error::msg)?;
     taint_rules(client).await.iter().for_each(|rule| rule.apply(&mut slices));
@@ -45,19 +44,4 @@ pub(crate) async fn node_events(client: &Client, node: Option<&str>) -> Vec<Even
     let about_node = node.map(|node| format!(",involvedObject.name={node}")).unwrap_or_default();
     let ours = ListParams::default().fields(&format!("source={DRIVER_NAME}{about_node}"));
     list(Api::namespaced(client.clone(), "default"), ours).await.unwrap_or_default()
-}
-
-pub(crate) async fn list<K>(api: Api<K>, which: ListParams) -> Result<Vec<K>, String>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
-{
-    let (mut page, mut all) = (which.limit(PAGE), Vec::new());
-    loop {
-        let listed = request(&format!("list {}", K::plural(&())), api.list(&page)).await?;
-        all.extend(listed.items);
-        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            return Ok(all);
-        }
-    }
 }

@@ -6,7 +6,10 @@ use gpudra_model::Dialect;
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::{Api, api::ListParams};
 
-use crate::{cli::ClusterArgs, cluster, snapshot::list};
+use crate::{
+    cli::ClusterArgs,
+    cluster::{self, list},
+};
 
 const MAX_NAMED: usize = 20;
 

@@ -11,8 +11,8 @@ use serde_json::json;
 
 use crate::{
     cli::{Format, WhyArgs},
-    cluster,
-    snapshot::{self, list},
+    cluster::{self, list},
+    snapshot,
 };
 
 pub(crate) async fn explain(args: &WhyArgs) -> Result<()> {

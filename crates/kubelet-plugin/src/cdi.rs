@@ -175,7 +175,7 @@ fn variable(grant: &Grant) -> String {
 
 /// What every process that was given this grant starts with in its environment.
 pub(crate) fn marker(id: &ClaimRef, grant: &Grant) -> String {
-    format!("{}={}/{}/{}", variable(grant), id.namespace, id.name, grant.request)
+    format!("{}={}/{}", variable(grant), id.path(), grant.request)
 }
 
 fn variables(id: &ClaimRef, Usable { grant, access, .. }: &Usable) -> Vec<String> {

@@ -47,9 +47,16 @@ impl TryFrom<gpudra_proto::dra::Claim> for ClaimRef {
     }
 }
 
+impl ClaimRef {
+    /// `namespace/name`
+    pub(crate) fn path(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}
+
 impl fmt::Display for ClaimRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{} (UID {})", self.namespace, self.name, self.uid)
+        write!(f, "{} (UID {})", self.path(), self.uid)
     }
 }
 

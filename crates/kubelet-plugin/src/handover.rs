@@ -122,9 +122,8 @@ pub(crate) fn holders_from_before(
 pub(crate) fn uses(prepared: &[Claim], users: &NodeUsers, node: &str) -> Vec<Use> {
     let mut uses = Vec::new();
     for Claim { id, grants } in prepared {
-        let claim = format!("{}/{}", id.namespace, id.name);
         uses.extend(grants.iter().map(|grant| Use {
-            claim: claim.clone(),
+            claim: id.path(),
             gpu: grant.gpu(),
             dialect: grant.dialect,
             admin: grant.admin,

@@ -41,7 +41,7 @@ pub(crate) async fn run(
         let Ok(prepared) = service.with_ledger(|ledger| Ok(ledger.claims()?)).await else { continue };
         let holders_of = |gpu| {
             let holders = prepared.iter().filter(|claim| claim.holdings().any(|grant| grant.gpu() == Some(gpu)));
-            holders.map(|claim| format!("{}/{}", claim.id.namespace, claim.id.name)).collect::<Vec<_>>()
+            holders.map(|claim| claim.id.path()).collect::<Vec<_>>()
         };
         let idle: Vec<_> = next_plans.keys().copied().filter(|&gpu| holders_of(gpu).is_empty()).collect();
         let checked = check_allocations(service, &idle, &mut allocated).await;
@@ -51,10 +51,9 @@ pub(crate) async fn run(
             let cause = match (holders_of(gpu), allocated.get(&gpu), &checked) {
                 (holders, ..) if !holders.is_empty() => format!("it waits for claims {}", holders.join(", ")),
                 (_, _, Err(cause)) => format!("it cannot tell whether a claim is allocated: {cause}"),
-                (_, Some(claim), _) => format!(
-                    "it waits for claim {}/{}, which is allocated and not prepared",
-                    claim.namespace, claim.name
-                ),
+                (_, Some(claim), _) => {
+                    format!("it waits for claim {}, which is allocated and not prepared", claim.path())
+                }
                 _ => match service.with_ledger(move |ledger| ledger.adopt(gpu, plan)).await {
                     Ok(()) => continue,
                     Err(error) => error.to_string(),

@@ -49,6 +49,11 @@ pub struct Share {
     pub pooled: bool,
 }
 
+impl Share {
+    /// The most shares that a policy can ask of one GPU or partition.
+    pub const MOST: u32 = 64;
+}
+
 /// Why a device takes no new claims.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Taint {

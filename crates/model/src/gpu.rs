@@ -167,13 +167,20 @@ impl Gpu {
     }
 
     /// The cuts, smallest first, and of one size those first that rule out the fewest larger ones.
+    ///
+    /// The scheduler pays for each device that it passes over. So cuts that only add an engine to another, as
+    /// `1g.10gb+me` does, come just before the largest.
     pub(crate) fn cuts_for_first_fit(&self) -> Vec<&Cut> {
         let size = |cut: &Cut| (cut.compute_units, cut.memory, cut.uses.len());
         let blocks = |cut: &Cut| {
             self.cuts.iter().filter(|other| size(other) > size(cut) && self.room_beside([cut, other]).is_none()).count()
         };
-        let mut cuts: Vec<_> = self.cuts.iter().collect();
-        cuts.sort_by_cached_key(|cut| (size(cut), blocks(cut)));
+        let is_variant = |cut: &Cut| {
+            let is_alike = |other: &&Cut| (other.compute_units, other.memory) == (cut.compute_units, cut.memory);
+            self.cuts.iter().filter(is_alike).any(|other| size(other) < size(cut))
+        };
+        let (mut cuts, largest) = (Vec::from_iter(&self.cuts), self.cuts.iter().map(size).max());
+        cuts.sort_by_cached_key(|cut| (Some(size(cut)) == largest, is_variant(cut), size(cut), blocks(cut)));
         cuts
     }
 }

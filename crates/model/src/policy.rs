@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, str::FromStr};
 
 use serde::{Deserialize, Deserializer};
 
-use crate::{Gpu, PciAddress, PciFunction, PciId, Reason, Vendor, text::from_text, xid};
+use crate::{Gpu, PciAddress, PciFunction, PciId, Reason, Share, Vendor, text::from_text, xid};
 
 pub(crate) type Labels = BTreeMap<String, String>;
 
@@ -31,7 +31,7 @@ enum ApiVersion {
 pub(crate) struct GpuRule {
     r#match: GpuMatch,
     pub(crate) ignore: bool,
-    pub(crate) shares: Option<Number<1, 64>>,
+    pub(crate) shares: Option<Number<1, { Share::MOST }>>,
     /// Gives up claims for an amount of memory, to keep what only one device for each share can do.
     pub(crate) equal_shares: bool,
     pub(crate) partitions: Option<Partitions>,

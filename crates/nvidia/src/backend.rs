@@ -8,14 +8,14 @@ use std::{
 use gpudra_host::{Host, sysfs::Fields};
 use gpudra_model::{
     Access, Backend, Device, Gpu, Limits, PciAddress, PciFunction, Problem, Reason, SignalSink, Step, Survey, Usage,
-    Vendor,
+    Vendor, lock,
 };
 
 use crate::{
     describe,
     driver_files::driver_files,
     installation::{Installation, kernel_module_version},
-    lock, mps, nodes,
+    mps, nodes,
     nvml::NvmlError,
     steps,
     worker::{Inspect, Locate, Measure, Start, Worker},

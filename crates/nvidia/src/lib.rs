@@ -16,7 +16,7 @@ mod worker;
 
 pub use backend::Nvidia;
 pub use compute::{COMPUTE_COMMAND, ComputeCheck, copy_memory};
-use gpudra_model::lock;
+
 pub use mps::supervise as supervise_mps;
 pub use nvml::{SYMBOLS, Symbol};
 pub use worker::{WORKER_COMMAND, serve as serve_worker};

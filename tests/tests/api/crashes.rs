@@ -70,7 +70,7 @@ fn a_full_or_read_only_disk_loses_nothing_and_heals() {
     mount("remount,rw").unwrap();
     wait_until("recovery", || driver.wait_ready(), |body| body == "ready\n");
 
-    fs::write(dir.join("filler"), vec![0; 256 << 10]).unwrap_err();
+    fs::write(dir.join("filler"), vec![0; 4 << 20]).unwrap_err();
     // The log's last page still has room for a few lines.
     let refusal =
         eventually("a full disk", || driver.prepare(&new).and_then(|_| driver.unprepare(&new)).err().ok_or("not yet"));

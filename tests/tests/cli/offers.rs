@@ -144,3 +144,12 @@ fn every_set_that_the_counters_allow_fits_the_hardware_in_any_order() {
         outcome.unwrap();
     }
 }
+
+#[test]
+fn partitions_come_smallest_first_and_rare_variants_late() {
+    let specs = specs(&Machine::new("dgx-h100"), "partitions: {onDemand: true}", COUNTERS, "1.34");
+    let profile = |device: &Value| device["attributes"]["profile"]["string"].as_str().unwrap_or("whole").to_owned();
+    let mut order: Vec<_> = items(&specs[0]["devices"]).map(profile).collect();
+    order.dedup();
+    assert_eq!(order, ["1g.10gb", "1g.20gb", "2g.20gb", "3g.40gb", "4g.40gb", "1g.10gb+me", "7g.80gb", "whole"]);
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::resource::v1::DeviceSelector;
 
-use super::{Cause, Explanation, Walk, cannot_tell, requests::Wish};
+use super::{Cause, DESCRIBE, Explanation, Walk, cannot_tell, requests::Wish};
 use crate::{
     market::{Offer, amount},
     selector::{Evaluator, Failure, Selector, terms},
@@ -21,12 +21,8 @@ pub(super) fn matching<'a>(
     offers: &[&'a Offer<'a>],
 ) -> Walk<Vec<&'a Offer<'a>>> {
     let (mut left, request, mut passed_over) = (offers.to_vec(), &wish.terms.name, None);
-    let not_understood = |cause| {
-        cannot_tell(
-            format!("it cannot evaluate a selector of request {request} ({cause})"),
-            "Read `kubectl describe pod`",
-        )
-    };
+    let not_understood =
+        |cause| cannot_tell(format!("it cannot evaluate a selector of request {request} ({cause})"), DESCRIBE);
     for expression in expressions(&wish.class.spec.selectors).chain(expressions(&wish.terms.selectors)) {
         let selector = Selector::new(expression).map_err(not_understood)?;
         for offer in std::mem::take(&mut left) {

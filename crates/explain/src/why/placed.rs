@@ -4,12 +4,11 @@ use gpudra_controller::results_of;
 use gpudra_model::{Dialect, some_of};
 use k8s_openapi::api::{core::v1::ContainerStatus, resource::v1::ResourceClaim};
 
-use super::{Case, Cause, Explanation, absence, asks_for_none, cannot_tell, requests};
+use super::{Case, Cause, DESCRIBE, Explanation, absence, asks_for_none, cannot_tell, requests};
 use crate::Snapshot;
 
 /// What the kubelet says when its call reached no driver.
 const UNREACHED: [&str; 4] = ["is not registered", "not found in the list", "code = Unavailable", "connection refused"];
-const DESCRIBE: &str = "Read `kubectl describe pod`";
 
 pub(super) fn explain(case: &Case, snapshot: &Snapshot, node: &str, claims: &[&ResourceClaim]) -> Explanation {
     if let Some(claim) = claims.iter().find(|claim| results_of(claim).next().is_none()) {
@@ -61,10 +60,9 @@ pub(super) fn explain(case: &Case, snapshot: &Snapshot, node: &str, claims: &[&R
         return Cause::PrepareFailed.says(message, "Run `gpudra doctor` in that node's gpudra pod");
     }
 
-    let mut specs =
-        case.pod.spec.iter().flat_map(|spec| spec.containers.iter().chain(spec.init_containers.iter().flatten()));
-    let is_used =
-        specs.any(|container| container.resources.as_ref().is_some_and(|resources| resources.claims.is_some()));
+    let is_used = case
+        .containers()
+        .any(|container| container.resources.as_ref().is_some_and(|resources| resources.claims.is_some()));
     match containers.iter().find_map(|container| waiting(container)?.reason) {
         _ if !is_used && status.extended_resource_claim_status.is_none() => Cause::NoGpuRequested.says(
             format!("The pod holds {}, and none of its containers asks for it", some_of(gpus)),

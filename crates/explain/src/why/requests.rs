@@ -2,12 +2,12 @@
 
 use gpudra_controller::results_of;
 use gpudra_model::{Dialect, Vendor, some_of};
-use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::api::resource::v1::{
-    DeviceClass, DeviceConstraint, DeviceSubRequest, ExactDeviceRequest, ResourceClaim,
+use k8s_openapi::api::{
+    core::v1::Node,
+    resource::v1::{DeviceClass, DeviceConstraint, DeviceSubRequest, ExactDeviceRequest, ResourceClaim},
 };
 
-use super::{Case, Cause, Explanation, Walk, asks_for_none, cannot_tell};
+use super::{Case, Cause, DESCRIBE, Explanation, Walk, asks_for_none, cannot_tell};
 use crate::market::amount;
 
 /// The chart repeats `extendedResourceName` here, for an API server drops that field while its gate is off.
@@ -64,9 +64,7 @@ pub(super) fn of<'a>(case: &'a Case, claims: &[&'a ResourceClaim]) -> Walk<Vec<V
 
 /// The GPUs that the pod's containers ask for the old way.
 pub(super) fn limits(case: &Case) -> Vec<(&str, u64)> {
-    let containers =
-        case.pod.spec.iter().flat_map(|spec| spec.containers.iter().chain(spec.init_containers.iter().flatten()));
-    let limits = containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref()).flatten();
+    let limits = case.containers().filter_map(|container| container.resources.as_ref()?.limits.as_ref()).flatten();
     let gpus = limits.filter(|(name, _)| Vendor::of_resource(name).is_some() || name.starts_with(CLASS_AS_RESOURCE));
     gpus.map(|(name, count)| (name.as_str(), amount(count))).filter(|&(_, count)| count > 0).collect()
 }
@@ -108,10 +106,7 @@ fn class_for<'a>(case: &'a Case, resource: &str) -> Walk<&'a DeviceClass> {
         .find(|node| allocatable(node) > Some(0))
         .and_then(|node| node.metadata.name.as_ref())
     {
-        return Err(cannot_tell(
-            format!("a device plugin offers {resource} too, as on {node}"),
-            "Read `kubectl describe pod`",
-        ));
+        return Err(cannot_tell(format!("a device plugin offers {resource} too, as on {node}"), DESCRIBE));
     }
     let served =
         || case.classes.iter().filter_map(|class| Some((class.spec.extended_resource_name.as_deref()?, class)));

@@ -44,11 +44,8 @@ impl ApiView {
         })?;
         request("reach the API server", client.apiserver_version()).await?;
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        let pods = request(
-            "list pods",
-            Api::all(client.clone()).list(&on_node.clone().labels("app.kubernetes.io/name=gpudra")),
-        )
-        .await;
+        let pods =
+            request("list pods", Api::all(client.clone()).list(&on_node.clone().labels(cluster::OWN_PODS))).await;
         Ok(Self {
             node: request("get the node", Api::all(client.clone()).get(node)).await,
             features: probe_features(&client, node).await,

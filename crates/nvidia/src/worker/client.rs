@@ -15,16 +15,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gpudra_model::{PciAddress, Signal, SignalSink};
+use gpudra_model::{PciAddress, Signal, SignalSink, lock};
 
 use super::{
     WORKER_COMMAND,
     protocol::{Message, Question, Request},
 };
-use crate::{
-    lock,
-    nvml::{NvmlError, Result},
-};
+use crate::nvml::{NvmlError, Result};
 
 /// How long a batch of calls may go without any answer. It starts again with each one, because the driver
 /// attaches to GPUs one at a time, and slowly without persistence mode.

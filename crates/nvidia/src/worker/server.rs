@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use gpudra_model::PciAddress;
+use gpudra_model::{PciAddress, lock};
 use serde::Serialize;
 
 use super::{
@@ -17,10 +17,7 @@ use super::{
         Change, GpuChange, GpuFacts, Inspect, IsComputing, Locate, Location, Measure, Message, Request, SystemFacts,
     },
 };
-use crate::{
-    lock,
-    nvml::{EventSet, Nvml, NvmlDevice, NvmlError, Result},
-};
+use crate::nvml::{EventSet, Nvml, NvmlDevice, NvmlError, Result};
 
 struct Server {
     library: PathBuf,

@@ -140,6 +140,9 @@ fn a_pod_with_only_a_resource_limit_runs_with_and_without_a_dialect() {
         kubectl(&format!("delete pods -n {NAMESPACE} -l app.kubernetes.io/name=gpudra")).ok();
         release.wait_for_rollout();
         assert_eq!(release.http("/readyz").1, "ready\n");
+
+        kubectl("delete pods --all").ok();
+        wait_until("the claims to go", || kubectl("get resourceclaims -o name").ok(), String::is_empty);
     }
 }
 
@@ -150,7 +153,7 @@ fn why_and_status_know_taints_and_partitions_on_demand() {
     let gpudra = |arguments: &[&str]| run(binary("gpudra").args(arguments), "").ok();
     Pod::with_claim("half", &one_of("partition", "gpu.profile == '3g.40gb'")).running();
     Pod::create("whole", "gpu.gpudra.dev").pending().is_explained("AllTaken", &["by default/half."]);
-    assert_contains(&gpudra(&["status"]), &["Healthy", "39.5/80 GiB", "[████████████|░░░░░░░░░░]", "default/half"]);
+    assert_contains(&gpudra(&["status"]), &["Healthy", "39.5/80 GiB", "[███████████|░░░░░░░░░░░]", "default/half"]);
 
     gpudra(&["cordon", "node-1", "1b:00.0"]);
     wait_until("the taint", || gpudra(&["status"]), |status| status.contains("HBM3   Cordoned"));

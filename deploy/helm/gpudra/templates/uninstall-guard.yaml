@@ -13,7 +13,10 @@ spec:
   restartPolicy: Never
   imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 4 }}
   nodeSelector: {{- toYaml .Values.nodeSelector | nindent 4 }}
-  tolerations: {{- toYaml .Values.tolerations | nindent 4 }}
+  tolerations:
+    # Nodes are drained before an uninstall.
+    - {key: node.kubernetes.io/unschedulable, operator: Exists}
+    {{- with .Values.tolerations }}{{ toYaml . | nindent 4 }}{{ end }}
   containers:
     - name: guard
       image: {{ include "gpudra.image" . | quote }}

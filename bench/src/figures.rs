@@ -20,22 +20,28 @@ pub(crate) fn header(cells: &[&str]) {
     println!("\n| {} |\n|{}", cells.join(" | "), " --- |".repeat(cells.len()));
 }
 
-/// A field of `smaps_rollup` in MiB, summed over gpudra and its NVML worker.
-pub(crate) fn memory(driver: &Driver, field: &str) -> f64 {
+/// A file in `/proc/PID`, for gpudra and for its NVML worker.
+fn of_processes(driver: &Driver, file: &str) -> Vec<String> {
     let pid = driver.pid().as_raw_nonzero().to_string();
     let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
     let children: String =
         threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-    let of_process = |pid: &str| {
-        let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
-        rollup
-            .lines()
-            .find_map(|line| {
-                line.strip_prefix(field)?.strip_prefix(':')?.trim().strip_suffix(" kB")?.parse::<f64>().ok()
-            })
-            .unwrap()
-    };
-    children.split_whitespace().chain([pid.as_str()]).map(of_process).sum::<f64>() / 1024.0
+    let read = |pid| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+    children.split_whitespace().chain([pid.as_str()]).map(read).collect()
+}
+
+/// A field of `smaps_rollup`, in MiB.
+pub(crate) fn memory(driver: &Driver, field: &str) -> f64 {
+    let kib = |line: &str| line.strip_prefix(field)?.strip_prefix(':')?.trim().strip_suffix(" kB")?.parse::<f64>().ok();
+    of_processes(driver, "smaps_rollup").iter().map(|rollup| rollup.lines().find_map(kib).unwrap()).sum::<f64>()
+        / 1024.0
+}
+
+/// User and system time so far. The kernel counts them in hundredths of a second.
+pub(crate) fn cpu_seconds(driver: &Driver) -> f64 {
+    let stats = of_processes(driver, "stat");
+    let ticks = stats.iter().flat_map(|stat| stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2));
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }
 
 /// SplitMix64, so that a seed gives the same claims with any version of any library.

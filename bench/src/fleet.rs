@@ -48,7 +48,7 @@ pub(crate) fn run(sizes: [usize; 2], settle_seconds: usize) {
         "Its busiest second",
         "All watch again after",
     ]);
-    let mut kinds = BTreeSet::new();
+    let mut kinds = BTreeMap::<_, usize>::new();
     for (size, (layout, policy)) in
         sizes.into_iter().flat_map(|size| [("whole", ""), ("on demand", ON_DEMAND)].map(|layout| (size, layout)))
     {
@@ -64,17 +64,20 @@ pub(crate) fn run(sizes: [usize; 2], settle_seconds: usize) {
         herd.iter()
             .for_each(|request| *by_second.entry(&text(&request["requestReceivedTimestamp"])[..19]).or_default() += 1);
         println!(
-            "| {size} | {layout} | {seconds:.1} s | {:.1} | {:.1} KiB | {:.1} requests, {} writes | {} requests | {recovery:.0} s |",
+            "| {size} | {layout} | {seconds:.1} s | {:.1} | {:.1} KiB | {:.1} requests, and {} writes in all | {} requests | {recovery:.0} s |",
             at_start.len() as f64 / size as f64,
             stored as f64 / size as f64 / 1024.0,
             herd.len() as f64 / size as f64,
-            herd.iter().filter(|request| is_a_write(request)).count() / size,
+            herd.iter().filter(|request| is_a_write(request)).count(),
             by_second.values().max().unwrap(),
         );
-        kinds.extend(at_start.iter().chain(&herd).map(checked_kind));
+        at_start.iter().chain(&herd).for_each(|request| *kinds.entry(checked_kind(request)).or_default() += 1);
         clear(&Api::new(), fleet);
     }
-    println!("\nThe kinds of request: {}.", Vec::from_iter(kinds).join(", "));
+    println!(
+        "\nThe kinds of request: {}.",
+        Vec::from_iter(kinds.iter().map(|(kind, count)| format!("{count} × {kind}"))).join(", ")
+    );
 }
 
 /// The requests that follow, and the seconds from the server's return until each node has both its watches.

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::{
     api::{self, Api, DRA},
-    figures::{header, median, memory, millis},
+    figures::{cpu_seconds, header, median, memory, millis},
     kubelet::{Kubelet, path_of},
 };
 
@@ -45,9 +45,10 @@ pub(crate) fn run(samples: usize, most_held: usize, idle_seconds: usize) {
     driver.register(&[]);
     driver.wait_ready();
 
-    let before = api::requests().len();
+    let (before, cpu_before) = (api::requests().len(), cpu_seconds(&driver));
     thread::sleep(Duration::from_secs(idle_seconds as u64));
     let (idle_requests, idle_memory) = (api::requests().len() - before, memory(&driver, "Pss"));
+    let idle_millicores = 1e3 * (cpu_seconds(&driver) - cpu_before) / idle_seconds as f64;
     let slice = format!("{slices}/000-gpudra-{}", driver.node);
     let back = median((0..ROUNDS).map(|_| until_a_slice(&mut || api.delete(&slice))));
 
@@ -75,6 +76,7 @@ pub(crate) fn run(samples: usize, most_held: usize, idle_seconds: usize) {
     row("Start to first slice", median(starts), 50.0);
     row("A deleted slice is back after", back, 50.0);
     println!("| Idle memory, PSS of both processes | {idle_memory:.1} MiB | 15 MiB |");
+    println!("| Idle CPU | {idle_millicores:.1} millicores | |");
     println!("| Binary | {:.1} MB | 15 MB |", fs::metadata(binary("gpudra").get_program()).unwrap().len() as f64 / 1e6);
     println!("| API requests in {idle_seconds} idle seconds | {idle_requests} | 0 |");
 }

@@ -51,10 +51,11 @@ logFormat: text
 # Serves /readyz, /livez and /metrics.
 port: 8080
 
+# docs/performance.md has the measurements behind these.
 resources:
   requests:
-    cpu: 10m
-    memory: 64Mi
+    cpu: 5m
+    memory: 48Mi
 priorityClassName: system-node-critical
 # A node without GPUs needs no label to keep gpudra quiet.
 nodeSelector:

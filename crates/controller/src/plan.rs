@@ -18,20 +18,20 @@ pub(crate) enum Write {
 /// Whether `have` offers exactly what `want` does, at any one generation.
 pub(crate) fn in_sync(have: &SlicesByName, want: &[ResourceSlice]) -> bool {
     let generation = newest_generation(have);
-    let matches = |wanted: &ResourceSlice| {
-        have.get(&wanted.name_any()).is_some_and(|slice| {
-            as_sent(&slice.spec) == at(generation, &wanted.spec)
-                && slice.owner_references() == wanted.owner_references()
-        })
-    };
-    ours(have).count() == want.len() && want.iter().all(matches)
+    ours(have).count() == want.len() && want.iter().all(|wanted| is_written(have, wanted, generation))
 }
 
-/// Rewrites the whole pool at `generation`, so that the scheduler never mixes old slices with new ones.
+fn is_written(have: &SlicesByName, wanted: &ResourceSlice, generation: i64) -> bool {
+    have.get(&wanted.name_any()).is_some_and(|slice| {
+        as_sent(&slice.spec) == at(generation, &wanted.spec) && slice.owner_references() == wanted.owner_references()
+    })
+}
+
+/// Brings the whole pool to `generation`, so that the scheduler never mixes old slices with new ones.
 /// Deletions come last: the pool is never absent.
 pub(crate) fn plan(have: &SlicesByName, want: &[ResourceSlice], generation: i64) -> Vec<Write> {
     let mut writes = Vec::new();
-    for wanted in want {
+    for wanted in want.iter().filter(|wanted| !is_written(have, wanted, generation)) {
         let slice = ResourceSlice { metadata: wanted.metadata.clone(), spec: at(generation, &wanted.spec) };
         match have.get(&wanted.name_any()) {
             Some(old) if old.spec.pool.name == wanted.spec.pool.name => {
@@ -96,6 +96,12 @@ mod tests {
         assert!(!in_sync(&published(200, &[7, 6]), &wanted(200)), "an interrupted update");
         assert!(!in_sync(&published(200, &[7]), &wanted(200)), "a deleted slice");
         assert!(!in_sync(&published(200, &[7, 7]), &wanted(199)), "a lost GPU");
+    }
+
+    #[test]
+    fn an_interrupted_update_needs_only_the_writes_that_are_left() {
+        let writes = plan(&published(200, &[8, 7]), &wanted(200), 8);
+        assert!(matches!(&writes[..], [Write::Replace(slice)] if slice.name_any() == "001-gpudra-n"), "{writes:?}");
     }
 
     #[test]

@@ -42,6 +42,8 @@ pub struct Publisher {
     /// What we last asked for and what the server made of it. A server that rewrites a field must not cause a loop.
     settled: Option<(Vec<ResourceSlice>, SlicesByName)>,
     generation: i64,
+    /// A pool whose writes were interrupted, and its generation. To begin again would burden a server that is slow.
+    unfinished: Option<(Vec<ResourceSlice>, i64)>,
     /// What a dry run has shown to be acceptable, while another instance does the writing.
     rehearsed: Option<Vec<ResourceSlice>>,
     published: watch::Sender<Option<Arc<Inventory>>>,
@@ -62,6 +64,7 @@ impl Publisher {
             relisted: SlicesByName::new(),
             settled: None,
             generation: 0,
+            unfinished: None,
             rehearsed: None,
             published: watch::Sender::default(),
             problem: watch::Sender::new(vec![Problem::new(Reason::Starting, "the slices are not published yet")]),
@@ -183,30 +186,19 @@ impl Publisher {
     async fn reconcile(&mut self, want: Vec<ResourceSlice>) -> Result<(), String> {
         let have = self.known.get_or_insert_default();
         self.generation = self.generation.max(newest_generation(have));
+        let is_resuming =
+            self.unfinished.take().is_some_and(|(begun, generation)| begun == want && generation == self.generation);
         if in_sync(have, &want) || self.settled.as_ref().is_some_and(|(asked, got)| *asked == want && got == have) {
             return Ok(());
         }
-        self.generation = self.generation.saturating_add(1);
-        let options = PostParams::default();
+        if !is_resuming {
+            self.generation = self.generation.saturating_add(1);
+        }
         for write in plan(have, &want, self.generation) {
-            let written = match write {
-                Write::Create(slice) => request("create resourceslices", self.slices.create(&options, &slice)).await?,
-                Write::Replace(slice) => {
-                    request("update resourceslices", self.slices.replace(&slice.name_any(), &options, &slice)).await?
-                }
-                Write::Delete(name) => {
-                    let deletion = async {
-                        match self.slices.delete(&name, &Default::default()).await {
-                            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-                            deleted => deleted.map(drop),
-                        }
-                    };
-                    request("delete resourceslices", deletion).await?;
-                    have.remove(&name);
-                    continue;
-                }
-            };
-            have.insert(written.name_any(), written);
+            if let Err(cause) = carry_out(write, &self.slices, have).await {
+                self.unfinished = Some((want, self.generation));
+                return Err(cause);
+            }
         }
         if !in_sync(have, &want) {
             // The server has dropped something, as it does when a gate has been turned off.
@@ -234,6 +226,29 @@ impl Publisher {
         let problems = outcome.err().map(|cause| Problem::new(Reason::SlicesNotAccepted, cause));
         self.problem.send_replace(problems.into_iter().collect());
     }
+}
+
+async fn carry_out(write: Write, slices: &Api<ResourceSlice>, have: &mut SlicesByName) -> Result<(), String> {
+    let options = PostParams::default();
+    let written = match write {
+        Write::Create(slice) => request("create resourceslices", slices.create(&options, &slice)).await?,
+        Write::Replace(slice) => {
+            request("update resourceslices", slices.replace(&slice.name_any(), &options, &slice)).await?
+        }
+        Write::Delete(name) => {
+            let deletion = async {
+                match slices.delete(&name, &Default::default()).await {
+                    Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+                    deleted => deleted.map(drop),
+                }
+            };
+            request("delete resourceslices", deletion).await?;
+            have.remove(&name);
+            return Ok(());
+        }
+    };
+    have.insert(written.name_any(), written);
+    Ok(())
 }
 
 /// The watch lags behind the replies to our own writes.

@@ -51,38 +51,81 @@ fn r13_odd_driver_versions_are_accepted() {
     }
 }
 
-#[test]
-#[ignore = "needs a cluster: make test"]
-fn r13_a_rejected_slice_means_not_ready_until_it_is_accepted() {
-    let mut driver = Driver::new(Machine::new("rembrandt"));
-    let (node, api) = (driver.node.clone(), "admissionregistration.k8s.io/v1");
+/// Until `accept_slices`, the API server refuses to create this one of the node's slices.
+fn refuse_slice(driver: &Driver, index: usize) {
+    let (node, api) = (&driver.node, "admissionregistration.k8s.io/v1");
     let rule = json!({"apiGroups": ["resource.k8s.io"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["resourceslices"]});
-    let validation = json!({"expression": format!("object.spec.nodeName != '{node}'"), "message": "not today"});
+    let expression = format!("object.metadata.name != '{index:03}-gpudra-{node}'");
+    let validation = json!({"expression": expression, "message": "not today"});
     let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]});
     let binding = json!({"policyName": node, "validationActions": ["Deny"]});
     for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)] {
         kubectl::apply(&json!({"apiVersion": api, "kind": kind, "metadata": {"name": node}, "spec": spec}).to_string())
             .ok();
     }
-    let slices = driver.machine.gpudra(&["devices", "-o", "slices", "--node-name", &node]).ok();
+    let slices = driver.machine.gpudra(&["devices", "-o", "slices", "--node-name", node]).ok();
     let dry_run =
         || gpudra_tests::run(gpudra_tests::tool("kubectl").args(["create", "--dry-run=server", "-f", "-"]), &slices);
     wait_until("the policy", dry_run, |output| output.stderr.contains("not today"));
+}
 
+fn accept_slices(driver: &Driver) {
+    kubectl(&format!("delete validatingadmissionpolicybinding {}", driver.node)).ok();
+}
+
+/// 17 GPUs of eight partitions each, which take two slices.
+fn machine_with_136_devices() -> String {
+    let addresses: Vec<_> = (1..=17).map(|bus| format!("0000:{bus:02x}:00.0")).collect();
+    let amd = json!({"gfxTargetVersion": 90402, "computeUnits": 304, "simdsPerUnit": 4, "mode": "cpx"});
+    json!({"gpus": [{"addresses": addresses, "pciId": "1002:74a1", "amd": amd}]}).to_string()
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn r13_a_rejected_slice_means_not_ready_until_it_is_accepted() {
+    let mut driver = Driver::new(Machine::new("rembrandt"));
+    refuse_slice(&driver, 0);
     driver.start();
     driver.wait_for_readyz(503, &["SlicesNotAccepted", "not today"]);
     assert_contains(&driver.http("/metrics").1, &["gpudra_ready 0", "gpudra_problems{reason=\"SlicesNotAccepted\""]);
-    kubectl(&format!("delete validatingadmissionpolicybinding {node}")).ok();
+    accept_slices(&driver);
     driver.wait_ready();
     driver.wait_for_devices(1);
 }
 
 #[test]
 #[ignore = "needs a cluster: make test"]
+fn an_interrupted_pool_is_finished_and_not_begun_again() {
+    let mut driver = Driver::new(Machine::new(&machine_with_136_devices()));
+    refuse_slice(&driver, 1);
+    driver.start();
+    driver.wait_for_readyz(503, &["SlicesNotAccepted", "not today"]);
+    let before = versions(&driver);
+    accept_slices(&driver);
+    driver.wait_ready();
+    driver.wait_for_devices(136);
+    assert_eq!(versions(&driver)[..1], before);
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn an_interrupted_pool_is_begun_again_if_its_devices_change() {
+    let mut driver = Driver::new(Machine::new(&machine_with_136_devices()));
+    refuse_slice(&driver, 1);
+    driver.start();
+    driver.wait_for_readyz(503, &["SlicesNotAccepted", "not today"]);
+    let generation = || kubectl::slices(&driver.node)[0]["spec"]["pool"]["generation"].as_i64().unwrap();
+    let before = generation();
+    driver.set_policy("gpus: [{match: {pciAddress: '11:00.0'}, ignore: true}]");
+    driver.wait_for_devices(128);
+    driver.wait_ready();
+    assert!(generation() > before);
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
 fn r17_a_pool_splits_at_the_limit_and_joins_again() {
-    let addresses: Vec<_> = (1..=17).map(|bus| format!("0000:{bus:02x}:00.0")).collect();
-    let amd = json!({"gfxTargetVersion": 90402, "computeUnits": 304, "simdsPerUnit": 4, "mode": "cpx"});
-    let driver = Driver::on(&json!({"gpus": [{"addresses": addresses, "pciId": "1002:74a1", "amd": amd}]}).to_string());
+    let driver = Driver::on(&machine_with_136_devices());
     let shape = || {
         let size = |slice: &Value| {
             json!([items(&slice["spec"]["devices"]).count(), slice["spec"]["pool"]["resourceSliceCount"]])

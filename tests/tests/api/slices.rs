@@ -52,7 +52,8 @@ fn r13_odd_driver_versions_are_accepted() {
 }
 
 /// Until `accept_slices`, the API server refuses to create this one of the node's slices.
-fn refuse_slice(driver: &Driver, index: usize) {
+fn start_with_slice_refused(machine: &str, index: usize) -> Driver {
+    let mut driver = Driver::new(Machine::new(machine));
     let (node, api) = (&driver.node, "admissionregistration.k8s.io/v1");
     let rule = json!({"apiGroups": ["resource.k8s.io"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["resourceslices"]});
     let expression = format!("object.metadata.name != '{index:03}-gpudra-{node}'");
@@ -67,6 +68,10 @@ fn refuse_slice(driver: &Driver, index: usize) {
     let dry_run =
         || gpudra_tests::run(gpudra_tests::tool("kubectl").args(["create", "--dry-run=server", "-f", "-"]), &slices);
     wait_until("the policy", dry_run, |output| output.stderr.contains("not today"));
+
+    driver.start();
+    driver.wait_for_readyz(503, &["SlicesNotAccepted", "not today"]);
+    driver
 }
 
 fn accept_slices(driver: &Driver) {
@@ -83,10 +88,7 @@ fn machine_with_136_devices() -> String {
 #[test]
 #[ignore = "needs a cluster: make test"]
 fn r13_a_rejected_slice_means_not_ready_until_it_is_accepted() {
-    let mut driver = Driver::new(Machine::new("rembrandt"));
-    refuse_slice(&driver, 0);
-    driver.start();
-    driver.wait_for_readyz(503, &["SlicesNotAccepted", "not today"]);
+    let driver = start_with_slice_refused("rembrandt", 0);
     assert_contains(&driver.http("/metrics").1, &["gpudra_ready 0", "gpudra_problems{reason=\"SlicesNotAccepted\""]);
     accept_slices(&driver);
     driver.wait_ready();
@@ -96,10 +98,7 @@ fn r13_a_rejected_slice_means_not_ready_until_it_is_accepted() {
 #[test]
 #[ignore = "needs a cluster: make test"]
 fn an_interrupted_pool_is_finished_and_not_begun_again() {
-    let mut driver = Driver::new(Machine::new(&machine_with_136_devices()));
-    refuse_slice(&driver, 1);
-    driver.start();
-    driver.wait_for_readyz(503, &["SlicesNotAccepted", "not today"]);
+    let driver = start_with_slice_refused(&machine_with_136_devices(), 1);
     let before = versions(&driver);
     accept_slices(&driver);
     driver.wait_ready();
@@ -110,15 +109,12 @@ fn an_interrupted_pool_is_finished_and_not_begun_again() {
 #[test]
 #[ignore = "needs a cluster: make test"]
 fn an_interrupted_pool_is_begun_again_if_its_devices_change() {
-    let mut driver = Driver::new(Machine::new(&machine_with_136_devices()));
-    refuse_slice(&driver, 1);
-    driver.start();
-    driver.wait_for_readyz(503, &["SlicesNotAccepted", "not today"]);
+    let driver = start_with_slice_refused(&machine_with_136_devices(), 1);
     let generation = || kubectl::slices(&driver.node)[0]["spec"]["pool"]["generation"].as_i64().unwrap();
     let before = generation();
     driver.set_policy("gpus: [{match: {pciAddress: '11:00.0'}, ignore: true}]");
-    driver.wait_for_devices(128);
     driver.wait_ready();
+    driver.wait_for_devices(128);
     assert!(generation() > before);
 }
 

@@ -112,6 +112,7 @@ reasons! {
     RivalPlugin => "Remove the other plugin from this node, or ignore its GPUs in the policy.",
     WrongArchitecture => "Build the image for the node's architecture, or for both with `docker buildx build --platform`.",
     ComputeFailed => "Read `dmesg` and run the vendor's diagnostics; gpudra goes on offering the GPU.",
+    UnsupportedGpu => "Give the node a GPU on the PCI bus with the vendor's own kernel driver, or keep gpudra off this node.",
 }
 
 impl Reason {

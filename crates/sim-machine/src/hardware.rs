@@ -6,7 +6,7 @@ mod nvidia;
 
 use std::path::{Path, PathBuf};
 
-use crate::{Card, State};
+use crate::{Card, KernelState, State};
 use gpudra_model::PciAddress;
 
 use crate::tree::Tree;
@@ -28,14 +28,22 @@ fn major(driver: &str) -> u32 {
 /// The kernel while it probes the cards.
 struct Kernel<'a> {
     state: &'a State,
+    #[allow(dead_code)]
+    drivers: &'a KernelState,
     tree: Tree,
     drm_devices: u32,
     kfd_nodes: u32,
     pci_ids: String,
 }
 
+/// With the kernel that a description gets which says nothing of it.
 pub fn files(state: &State) -> Tree {
-    let mut kernel = Kernel { state, tree: Tree::default(), drm_devices: 0, kfd_nodes: 0, pci_ids: String::new() };
+    files_with(state, &KernelState::default())
+}
+
+pub(crate) fn files_with(state: &State, drivers: &KernelState) -> Tree {
+    let mut kernel =
+        Kernel { state, drivers, tree: Tree::default(), drm_devices: 0, kfd_nodes: 0, pci_ids: String::new() };
     kernel.tree.dir("dev");
     kernel.tree.text("proc/sys/kernel/random/boot_id", format!("00000000-0000-4000-8000-{:012x}", state.boots));
     let bridge = "sys/devices/pci0000:00/0000:00:00.0";
@@ -47,7 +55,7 @@ pub fn files(state: &State) -> Tree {
     }
     kernel.load_nvidia_module();
 
-    let loaded = |name: &str| !name.starts_with("nvidia") || state.machine.nvidia_driver.is_some();
+    let loaded = |name: &str| !name.starts_with("nvidia") || kernel.has_nvidia_major(name);
     let majors: String =
         MAJORS.iter().filter(|(name, _)| loaded(name)).map(|(name, major)| format!("{major:3} {name}\n")).collect();
     kernel.tree.text("proc/devices", format!("Character devices:\n  1 mem\n{majors}\nBlock devices:\n  7 loop"));

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use gpudra_model::PciAddress;
 use serde::{Deserialize, Serialize};
 
-use crate::{Geometry, Gpu, Machine, Profile, hardware};
+use crate::{Geometry, Gpu, Machine, Profile, Simulation};
 
 /// The simulator's own folder within a machine's.
 pub const STATE_DIR: &str = ".sim";
@@ -117,16 +117,7 @@ impl State {
 
     /// Changes the machine. Only the files that the change affects are written, so that edits to others survive.
     pub fn change<T>(root: &Path, change: impl FnOnce(&mut Self) -> T) -> Result<T> {
-        let lock = Self::lock(root);
-        let (mut state, _lock) = (Self::load(root)?, lock?);
-        let before = hardware::files(&state);
-        let outcome = change(&mut state);
-        // First, so that NVML knows a card by the time that sysfs shows it.
-        state.save(root)?;
-        let after = hardware::files(&state);
-        after.remove_others(root, &before.paths())?;
-        after.write(root, &before)?;
-        Ok(outcome)
+        Simulation::change(root, |simulation| change(&mut simulation.state))
     }
 
     pub fn card_mut(&mut self, address: PciAddress) -> Option<&mut Card> {

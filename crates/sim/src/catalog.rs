@@ -3,7 +3,8 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result, anyhow};
-use gpudra_sim_machine::Machine;
+use gpudra_sim_machine::{Gpu, KernelState, Machine, NvidiaDriver};
+use serde::Deserialize;
 
 macro_rules! machines {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../machines/", $name, ".yaml")))),*] };
@@ -22,8 +23,21 @@ const BUILT_IN: &[(&str, &str)] = machines![
     "empty"
 ];
 
+/// A [`Machine`], and its kernel. Flattening the one into it would let misspelt keys pass.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Description {
+    #[serde(default)]
+    description: String,
+    nvidia_driver: Option<NvidiaDriver>,
+    amdgpu_version: Option<String>,
+    gpus: Vec<Gpu>,
+    #[serde(default)]
+    kernel: KernelState,
+}
+
 pub(crate) fn list() -> Result<String> {
-    BUILT_IN.iter().map(|(name, _)| Ok(format!("{name:<11} {}\n", load(name)?.description))).collect()
+    BUILT_IN.iter().map(|(name, _)| Ok(format!("{name:<11} {}\n", load(name)?.0.description))).collect()
 }
 
 pub(crate) fn built_in(name: &str) -> Result<&'static str> {
@@ -33,7 +47,7 @@ pub(crate) fn built_in(name: &str) -> Result<&'static str> {
     })
 }
 
-pub(crate) fn load(name_or_file: &str) -> Result<Machine> {
+pub(crate) fn load(name_or_file: &str) -> Result<(Machine, KernelState)> {
     let yaml = match built_in(name_or_file) {
         Ok(yaml) => yaml.to_owned(),
         Err(unknown) if !Path::new(name_or_file).exists() => return Err(unknown),
@@ -41,5 +55,7 @@ pub(crate) fn load(name_or_file: &str) -> Result<Machine> {
             fs::read_to_string(name_or_file).with_context(|| format!("cannot read {name_or_file} as UTF-8 text"))?
         }
     };
-    serde_saphyr::from_str(&yaml).with_context(|| format!("{name_or_file} does not describe a machine"))
+    let Description { description, nvidia_driver, amdgpu_version, gpus, kernel } =
+        serde_saphyr::from_str(&yaml).with_context(|| format!("{name_or_file} does not describe a machine"))?;
+    Ok((Machine { description, nvidia_driver, amdgpu_version, gpus }, kernel))
 }

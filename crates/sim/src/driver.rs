@@ -1,26 +1,16 @@
 //! The user-space files of NVIDIA's driver, where each kind of installer puts them.
 
-use std::{
-    env::{self, consts::ARCH},
-    fs,
+use std::env::consts::ARCH;
+
+use anyhow::Result;
+use gpudra_sim_machine::{Layout, State, Tree};
+
+use crate::{
+    nvml_library::{beside_us, cuda, nvml},
+    stub_library::stub_library,
 };
 
-use anyhow::{Context, Result};
-use gpudra_sim_machine::{Layout, NvidiaDriver, State, Tree};
-
-use crate::stub_library::stub_library;
-
-const SIMULATED_NVML: &str = "libgpudra_sim_nvml.so";
 const SIMULATED_TOOLS: &str = "gpudra-sim-tool";
-/// The first driver series that has each function.
-const NEWER_SYMBOLS: [(&str, u32); 5] = [
-    ("nvmlDeviceGetMemoryInfo_v2", 510),
-    ("nvmlDeviceGetNumGpuCores", 510),
-    ("nvmlDeviceGetGpuInstanceProfileInfoV", 510),
-    ("nvmlDeviceGetGpuFabricInfo", 525),
-    ("nvmlDeviceGetAddressingMode", 580),
-];
-
 /// Each library with its soname's version; without one, the soname has the driver's.
 const LIBRARIES: [(&str, Option<u32>); 37] = [
     ("libnvidia-ml", Some(1)),
@@ -140,36 +130,4 @@ pub(crate) fn files(state: &State) -> Result<Tree> {
         tree.text(format!("{root}lib/firmware/nvidia/{version}/gsp_{chip}.bin"), "");
     }
     Ok(tree)
-}
-
-fn nvml(driver: &NvidiaDriver) -> Result<Vec<u8>> {
-    let mut library = beside_us(SIMULATED_NVML)?;
-    let series: u32 = driver.version.split('.').next().unwrap_or_default().parse()?;
-    for (symbol, _) in NEWER_SYMBOLS.iter().filter(|(_, since)| series < *since) {
-        // Misspelt, a function can no longer be looked up.
-        rename(&mut library, symbol, &symbol.replacen('n', "_", 1))?;
-    }
-    Ok(library)
-}
-
-/// The same library serves as both.
-fn cuda() -> Result<Vec<u8>> {
-    let mut library = beside_us(SIMULATED_NVML)?;
-    rename(&mut library, "libnvidia-ml.so.1", "libcuda.so.1\0")?;
-    Ok(library)
-}
-
-/// Overwrites a name in the first table of names, which is the dynamic one.
-fn rename(library: &mut [u8], from: &str, to: &str) -> Result<()> {
-    let entry = format!("\0{from}\0");
-    let start = library.windows(entry.len()).position(|bytes| bytes == entry.as_bytes());
-    let start = start.with_context(|| format!("{SIMULATED_NVML} lacks {from}; build it again"))? + 1;
-    library[start..start + to.len()].copy_from_slice(to.as_bytes());
-    Ok(())
-}
-
-fn beside_us(name: &str) -> Result<Vec<u8>> {
-    let path = env::current_exe()?.with_file_name(name);
-    fs::read(&path)
-        .with_context(|| format!("cannot read {}; `cargo build --workspace` puts it beside gpudra-sim", path.display()))
 }

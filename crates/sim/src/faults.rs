@@ -1,8 +1,10 @@
 //! The ways in which a simulated GPU can fail.
 
+mod nvidia;
+
 use anyhow::{Context, Result, bail, ensure};
 use gpudra_model::PciAddress;
-use gpudra_sim_machine::{Card, Fault, State};
+use gpudra_sim_machine::{Card, Fault, Simulation, State};
 
 const KINDS: [(&str, Fault); 12] = [
     ("lost", Fault::Lost),
@@ -20,11 +22,20 @@ const KINDS: [(&str, Fault); 12] = [
 ];
 
 pub(crate) fn kinds() -> String {
-    format!("One of {}, xid-N and fail-NVML_FUNCTION", KINDS.map(|(name, _)| name).join(", "))
+    format!(
+        "One of {}, xid-N and fail-NVML_FUNCTION",
+        [&KINDS.map(|(name, _)| name)[..], &nvidia::KINDS].concat().join(", ")
+    )
 }
 
-pub(crate) fn inject(state: &mut State, address: PciAddress, kind: &str) -> Result<()> {
+pub(crate) fn inject(simulation: &mut Simulation, address: PciAddress, kind: &str) -> Result<()> {
+    let state = &mut simulation.state;
     let card = card_at(state, address)?;
+    if nvidia::KINDS.contains(&kind) {
+        ensure!(card.spec.nvidia.is_some(), "the card at {address} cannot have the fault {kind}; `lost` works on any");
+        nvidia::inject(&mut simulation.kernel.nvidia, address, kind);
+        return Ok(());
+    }
     if let Some(function) =
         kind.strip_prefix("fail-").filter(|function| function.starts_with("nvml") && card.spec.nvidia.is_some())
     {
@@ -32,7 +43,7 @@ pub(crate) fn inject(state: &mut State, address: PciAddress, kind: &str) -> Resu
         return Ok(());
     }
     let (fault, xid) = match (kind.strip_prefix("xid-").map(str::parse), KINDS.iter().find(|(name, _)| *name == kind)) {
-        (Some(Ok(xid)), _) => (aftermath(xid), Some(xid)),
+        (Some(Ok(xid)), _) => (nvidia::aftermath(xid), Some(xid)),
         (_, Some((_, Fault::Lost))) if card.spec.nvidia.is_some() => (Some(Fault::Lost), Some(79)),
         (_, Some(&(_, fault))) => (Some(fault), None),
         _ => bail!("{kind:?} is no kind of fault. {}", kinds()),
@@ -52,21 +63,12 @@ pub(crate) fn inject(state: &mut State, address: PciAddress, kind: &str) -> Resu
     Ok(())
 }
 
-pub(crate) fn heal(state: &mut State, address: PciAddress) -> Result<()> {
-    let card = card_at(state, address)?;
+pub(crate) fn heal(simulation: &mut Simulation, address: PciAddress) -> Result<()> {
+    let card = card_at(&mut simulation.state, address)?;
+    nvidia::heal(&mut simulation.kernel.nvidia, address);
     card.faults.clear();
     card.failing.clear();
     Ok(())
-}
-
-/// What can still be seen of an XID after its event has passed.
-fn aftermath(xid: u32) -> Option<Fault> {
-    match xid {
-        79 => Some(Fault::Lost),
-        48 => Some(Fault::Ecc),
-        46 | 62 | 64 | 95 | 109 | 110 | 119 | 120 | 136 | 140 | 143 | 154 | 155 | 156 | 158 => Some(Fault::NeedsReset),
-        _ => None,
-    }
 }
 
 pub(crate) fn card_at(state: &mut State, address: PciAddress) -> Result<&mut Card> {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use gpudra_sim_machine::{Machine, STATE_DIR, State, Tree, hardware_files};
+use gpudra_sim_machine::{KernelState, Machine, STATE_DIR, Simulation, State, Tree};
 
 use crate::{
     driver,
@@ -17,35 +17,36 @@ use crate::{
 /// Lists the driver's files, so that those of an older version can be removed.
 const DRIVER_FILES: &str = "driver-files.json";
 
-pub(crate) fn create(dir: &Path, machine: Machine) -> Result<()> {
+pub(crate) fn create(dir: &Path, machine: Machine, kernel: KernelState) -> Result<()> {
     let is_free = fs::read_dir(dir).map_or(true, |mut entries| entries.next().is_none());
     ensure!(
         is_free || dir.join(STATE_DIR).is_dir(),
         "{} holds files that are not a simulated machine. Name a new or empty folder",
         dir.display()
     );
-    let old = State::load(dir).ok();
-    let state = power_on(machine, old.as_ref().map_or(0, |old| old.boots))?;
+    let old = Simulation::load(dir).ok();
+    let state = power_on(machine, old.as_ref().map_or(0, |old| old.state.boots))?;
     let driver_files = driver::files(&state)?;
+    let simulation = Simulation::new(state, kernel);
 
     fs::create_dir_all(dir.join(STATE_DIR)).with_context(|| format!("cannot create {}", dir.display()))?;
     let _lock = State::lock(dir)?;
     let list = dir.join(STATE_DIR).join(DRIVER_FILES);
     let old_files: Vec<PathBuf> =
         fs::read(&list).ok().and_then(|list| serde_json::from_slice(&list).ok()).unwrap_or_default();
-    state.save(dir)?;
+    simulation.save(dir)?;
     serve::ensure_link(dir)?;
     driver_files.write(dir, &Tree::default())?;
     driver_files.remove_others(dir, &old_files)?;
     fs::write(list, serde_json::to_vec(&driver_files.paths())?)?;
 
-    let hardware = hardware_files(&state);
-    hardware.remove_others(dir, &old.map(|old| hardware_files(&old).paths()).unwrap_or_default())?;
+    let hardware = simulation.files();
+    hardware.remove_others(dir, &old.map(|old| old.files().paths()).unwrap_or_default())?;
     hardware.write(dir, &Tree::default())
 }
 
 pub(crate) fn reboot(dir: &Path) -> Result<()> {
-    State::change(dir, power_on::reboot)??;
+    Simulation::change(dir, power_on::reboot)??;
     // On a real machine /run is in memory.
     let _ = fs::remove_dir_all(dir.join("run/gpudra"));
     Ok(())

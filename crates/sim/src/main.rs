@@ -4,6 +4,7 @@ mod catalog;
 mod driver;
 mod faults;
 mod folder;
+mod nvml_library;
 mod power_on;
 mod serve;
 mod stub_library;
@@ -17,7 +18,7 @@ use std::{
 use anyhow::Result;
 use clap::Parser;
 use gpudra_model::PciAddress;
-use gpudra_sim_machine::{Load, State};
+use gpudra_sim_machine::{Load, Simulation, State};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -73,17 +74,22 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::List => print(&catalog::list()?),
         Command::Show { machine } => print(catalog::built_in(&machine)?),
-        Command::Create { machine, dir } => folder::create(&dir, catalog::load(&machine)?),
+        Command::Create { machine, dir } => {
+            let (machine, kernel) = catalog::load(&machine)?;
+            folder::create(&dir, machine, kernel)
+        }
         Command::Serve { dir } => serve::serve(&dir),
         Command::Status { dir } => print(&folder::status(&dir)?),
         Command::Reboot { dir } => folder::reboot(&dir),
         Command::Fault { dir, pci_address, kind } => {
-            State::change(&dir, |state| faults::inject(state, pci_address, &kind))?
+            Simulation::change(&dir, |simulation| faults::inject(simulation, pci_address, &kind))?
         }
         Command::Load { dir, pci_address, percent, processes } => State::change(&dir, |state| {
             faults::card_at(state, pci_address).map(|card| card.load = Load { percent, processes })
         })?,
-        Command::Heal { dir, pci_address } => State::change(&dir, |state| faults::heal(state, pci_address))?,
+        Command::Heal { dir, pci_address } => {
+            Simulation::change(&dir, |simulation| faults::heal(simulation, pci_address))?
+        }
     }
 }
 

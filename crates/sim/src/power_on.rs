@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use gpudra_model::PciAddress;
-use gpudra_sim_machine::{AmdGpu, Card, Gpu, Machine, Placement, State};
+use gpudra_sim_machine::{AmdGpu, Card, Gpu, Machine, Placement, Simulation, State};
 
 pub(crate) fn power_on(machine: Machine, boots: u32) -> Result<State> {
     let mut cards = Vec::new();
@@ -28,7 +28,9 @@ pub(crate) fn power_on(machine: Machine, boots: u32) -> Result<State> {
     Ok(State { machine, boots, cards, xids: Vec::new() })
 }
 
-pub(crate) fn reboot(state: &mut State) -> Result<()> {
+pub(crate) fn reboot(simulation: &mut Simulation) -> Result<()> {
+    simulation.kernel = simulation.kernel_at_boot().clone();
+    let state = &mut simulation.state;
     let mut machine = state.machine.clone();
     if let Some(driver) = &mut machine.nvidia_driver {
         driver.kernel_module_version = None;

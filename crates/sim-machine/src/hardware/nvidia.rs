@@ -3,6 +3,11 @@ use crate::{Card, Layout};
 use super::{Kernel, major};
 
 impl Kernel<'_> {
+    /// Whether `/proc/devices` lists this one of the driver's names.
+    pub(super) fn has_nvidia_major(&self, _name: &str) -> bool {
+        self.state.machine.nvidia_driver.is_some()
+    }
+
     pub(super) fn load_nvidia_module(&mut self) {
         let Some(driver) = &self.state.machine.nvidia_driver else { return };
         let version = driver.kernel_module_version.as_ref().unwrap_or(&driver.version);

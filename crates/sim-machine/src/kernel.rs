@@ -1,0 +1,18 @@
+//! What a machine's kernel drivers are like, and what they keep. It is the section `kernel` of a description.
+
+mod drm;
+mod modules;
+mod nvidia;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{drm::*, modules::*, nvidia::*};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct KernelState {
+    pub drm: DrmState,
+    pub modules: Modules,
+    pub nvidia: NvidiaState,
+}

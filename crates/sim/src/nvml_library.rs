@@ -1,0 +1,48 @@
+//! The simulated NVML, made to look like that of one driver version.
+
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use gpudra_sim_machine::NvidiaDriver;
+
+const SIMULATED_NVML: &str = "libgpudra_sim_nvml.so";
+/// The first driver series that has each function.
+const NEWER_SYMBOLS: [(&str, u32); 5] = [
+    ("nvmlDeviceGetMemoryInfo_v2", 510),
+    ("nvmlDeviceGetNumGpuCores", 510),
+    ("nvmlDeviceGetGpuInstanceProfileInfoV", 510),
+    ("nvmlDeviceGetGpuFabricInfo", 525),
+    ("nvmlDeviceGetAddressingMode", 580),
+];
+
+pub(crate) fn nvml(driver: &NvidiaDriver) -> Result<Vec<u8>> {
+    let mut library = beside_us(SIMULATED_NVML)?;
+    let series: u32 = driver.version.split('.').next().unwrap_or_default().parse()?;
+    for (symbol, _) in NEWER_SYMBOLS.iter().filter(|(_, since)| series < *since) {
+        // Misspelt, a function can no longer be looked up.
+        rename(&mut library, symbol, &symbol.replacen('n', "_", 1))?;
+    }
+    Ok(library)
+}
+
+/// The same library serves as both.
+pub(crate) fn cuda() -> Result<Vec<u8>> {
+    let mut library = beside_us(SIMULATED_NVML)?;
+    rename(&mut library, "libnvidia-ml.so.1", "libcuda.so.1\0")?;
+    Ok(library)
+}
+
+/// Overwrites a name in the first table of names, which is the dynamic one.
+fn rename(library: &mut [u8], from: &str, to: &str) -> Result<()> {
+    let entry = format!("\0{from}\0");
+    let start = library.windows(entry.len()).position(|bytes| bytes == entry.as_bytes());
+    let start = start.with_context(|| format!("{SIMULATED_NVML} lacks {from}; build it again"))? + 1;
+    library[start..start + to.len()].copy_from_slice(to.as_bytes());
+    Ok(())
+}
+
+pub(crate) fn beside_us(name: &str) -> Result<Vec<u8>> {
+    let path = env::current_exe()?.with_file_name(name);
+    fs::read(&path)
+        .with_context(|| format!("cannot read {}; `cargo build --workspace` puts it beside gpudra-sim", path.display()))
+}

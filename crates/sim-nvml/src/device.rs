@@ -5,16 +5,20 @@ use std::ffi::c_char;
 use gpudra_model::PciAddress;
 use gpudra_sim_machine::Nvlink;
 use nvml_wrapper_sys::bindings::{
-    nvmlComputeMode_enum_NVML_COMPUTEMODE_EXCLUSIVE_PROCESS, nvmlDeviceAddressingMode_t, nvmlMemory_t, nvmlMemory_v2_t,
-    nvmlPciInfo_t,
+    nvmlComputeMode_enum_NVML_COMPUTEMODE_DEFAULT as DEFAULT_MODE,
+    nvmlComputeMode_enum_NVML_COMPUTEMODE_EXCLUSIVE_PROCESS as EXCLUSIVE_MODE,
+    nvmlComputeMode_enum_NVML_COMPUTEMODE_PROHIBITED as PROHIBITED_MODE, nvmlDeviceAddressingMode_t, nvmlMemory_t,
+    nvmlMemory_v2_t, nvmlPciInfo_t,
 };
 
 use crate::{
-    ffi::{INVALID_ARGUMENT, NOT_SUPPORTED, Out, Result, c_array},
-    machine::{Target, major_minor},
+    ffi::{FUNCTION_NOT_FOUND, INVALID_ARGUMENT, NOT_SUPPORTED, Out, Result, c_array, struct_version},
+    target::Target,
 };
 
-const NVLINKS: u32 = 12;
+/// The compute capabilities of Rubin and of GB10.
+const RUBIN: (i32, i32) = (10, 7);
+const GB10: (i32, i32) = (12, 1);
 
 nvml! {
     fn nvmlDeviceGetPciInfo_v3(device => target, [info: Out<nvmlPciInfo_t>]) {
@@ -32,26 +36,31 @@ nvml! {
     }
 
     fn nvmlDeviceGetMinorNumber(device => target, [minor: Out<u32>]) {
-        minor.set(target.state.nvidia_minor(&target.card))
+        minor.set(target.simulation.state.nvidia_minor(&target.card))
     }
 
     fn nvmlDeviceGetMemoryInfo(device => target, [memory: Out<nvmlMemory_t>]) {
-        let (total, used) = (memory_bytes(&target), target.card.load.memory());
+        let total = memory_bytes(&target)?;
+        let used = target.processes().iter().map(|&(_, mib)| u64::from(mib) << 20).sum();
         memory.set(nvmlMemory_t { total, free: total.saturating_sub(used), used })
     }
 
     fn nvmlDeviceGetMemoryInfo_v2(device => target, [memory: Out<nvmlMemory_v2_t>]) {
-        let total = memory_bytes(&target);
+        if memory.edit(|memory| memory.version)? != struct_version::<nvmlMemory_v2_t>(2) {
+            return Err(FUNCTION_NOT_FOUND);
+        }
+        let total = memory_bytes(&target)?;
         memory.edit(|memory| *memory = nvmlMemory_v2_t { total, reserved: 0, free: total, used: 0, ..*memory })
     }
 
     fn nvmlDeviceGetCudaComputeCapability(device => target, [major: Out<i32>, minor: Out<i32>]) {
-        let capability = major_minor(&target.gpu.compute_capability);
+        let capability = target.capability();
         major.set(capability.0).and(minor.set(capability.1))
     }
 
+    // The numbers are the `NVML_DEVICE_ARCH_*` of nvml.h.
     fn nvmlDeviceGetArchitecture(device => target, [architecture: Out<u32>]) {
-        architecture.set(match major_minor(&target.gpu.compute_capability) {
+        architecture.set(match target.capability() {
             (3, _) => 2,
             (5, _) => 3,
             (6, _) => 4,
@@ -60,6 +69,7 @@ nvml! {
             (8, 9) => 8,
             (8, _) => 7,
             (9, _) => 9,
+            RUBIN => 13,
             (10..=12, _) => 10,
             _ => u32::MAX,
         })
@@ -68,25 +78,46 @@ nvml! {
     fn nvmlDeviceGetNumGpuCores(device => target, [cores: Out<u32>]) { cores.set(target.gpu.cuda_cores) }
 
     fn nvmlDeviceSetComputeMode(device => target, [mode: u32]) {
-        target.change(|card| {
-            card.exclusive = mode == nvmlComputeMode_enum_NVML_COMPUTEMODE_EXCLUSIVE_PROCESS;
+        if ![DEFAULT_MODE, PROHIBITED_MODE, EXCLUSIVE_MODE].contains(&mode) {
+            return Err(NOT_SUPPORTED);
+        }
+        target.change(|card, driver| {
+            card.exclusive = mode == EXCLUSIVE_MODE;
+            driver.prohibited = mode == PROHIBITED_MODE;
             Ok(())
         })
     }
 
+    fn nvmlDeviceGetComputeMode(device => target, [mode: Out<u32>]) {
+        mode.set(match (target.card.exclusive, target.driver.prohibited) {
+            (true, _) => EXCLUSIVE_MODE,
+            (_, true) => PROHIBITED_MODE,
+            _ => DEFAULT_MODE,
+        })
+    }
+
+    fn nvmlDeviceGetPersistenceMode(device => target, [mode: Out<u32>]) {
+        mode.set((!target.simulation.kernel.nvidia.no_persistence).into())
+    }
+
+    fn nvmlDeviceGetVirtualizationMode(device => target, [mode: Out<u32>]) {
+        mode.set(if target.simulation.kernel.nvidia.vgpu_guest { 2 } else { 0 })
+    }
+
+    // The numbers are those of `nvmlBrandType_t` in nvml.h.
     fn nvmlDeviceGetBrand(device => target, [brand: Out<u32>]) {
         let name = target.card.spec.name.as_deref().unwrap_or_default();
         brand.set([("Tesla", 2), ("GeForce", 5)].iter().find(|(word, _)| name.contains(word)).map_or(14, |brand| brand.1))
     }
 
     fn nvmlDeviceGetAddressingMode(device => _, [mode: Out<nvmlDeviceAddressingMode_t>]) {
-        // Like a driver without the open kernel modules.
+        // nvml.h: NOT_SUPPORTED where the platform has neither HMM nor ATS to tell of.
         mode.edit(|_| ()).and(Err(NOT_SUPPORTED))
     }
 
     fn nvmlDeviceGetNvLinkState(device => target, [link: u32, active: Out<u32>]) {
         nvlink(&target, link)?;
-        active.set(1)
+        active.set((link >= target.simulation.kernel.nvidia.links_down).into())
     }
 
     fn nvmlDeviceGetNvLinkRemoteDeviceType(device => target, [link: u32, kind: Out<u32>]) {
@@ -102,13 +133,23 @@ nvml! {
     }
 }
 
-fn memory_bytes(target: &Target) -> u64 {
-    target.profile().map_or(target.card.spec.memory_mib.into(), |profile| profile.memory_mib) << 20
+fn memory_bytes(target: &Target) -> Result<u64> {
+    // nvml.h: NOT_SUPPORTED where the GPU shares the system's memory.
+    if target.capability() == GB10 {
+        return Err(NOT_SUPPORTED);
+    }
+    Ok(target.profile().map_or(target.card.spec.memory_mib.into(), |profile| profile.memory_mib) << 20)
 }
 
 fn nvlink(target: &Target, link: u32) -> Result<Nvlink> {
     let kind = target.gpu.nvlink.ok_or(NOT_SUPPORTED)?;
-    if link < NVLINKS { Ok(kind) } else { Err(INVALID_ARGUMENT) }
+    // Hopper has 18 links and Ampere 12. nvml.h has room for 36 since Rubin.
+    let count = match target.capability() {
+        RUBIN => 36,
+        (9.., _) => 18,
+        _ => 12,
+    };
+    if link < count { Ok(kind) } else { Err(INVALID_ARGUMENT) }
 }
 
 fn pci_info(address: PciAddress, target: &Target) -> nvmlPciInfo_t {

@@ -12,6 +12,7 @@ pub(crate) const NOT_FOUND: Code = 6;
 pub(crate) const INSUFFICIENT_SIZE: Code = 7;
 pub(crate) const DRIVER_NOT_LOADED: Code = 9;
 pub(crate) const TIMEOUT: Code = 10;
+pub(crate) const FUNCTION_NOT_FOUND: Code = 13;
 pub(crate) const GPU_IS_LOST: Code = 15;
 pub(crate) const RESET_REQUIRED: Code = 16;
 pub(crate) const VERSION_MISMATCH: Code = 18;
@@ -25,12 +26,14 @@ pub(crate) const UNKNOWN: Code = 999;
 macro_rules! nvml {
     ($(fn $name:ident($($handle:ident => $target:pat_param,)? $([$($argument:ident: $type:ty),*])?) $body:block)*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($handle: $crate::machine::Handle,)? $($($argument: $type),*)?) -> $crate::ffi::Code {
+        unsafe extern "C" fn $name($($handle: $crate::target::Handle,)? $($($argument: $type),*)?) -> $crate::ffi::Code {
             let call = || -> $crate::ffi::Result {
-                $(let $target = $crate::machine::Target::of($handle, stringify!($name))?;)?
+                $(let $target = $crate::target::Target::of($handle, stringify!($name))?;)?
                 $body
             };
-            call().err().unwrap_or(0)
+            let code = call().err().unwrap_or(0);
+            $crate::machine::log_call(stringify!($name));
+            code
         }
     )*};
 }
@@ -79,4 +82,9 @@ impl Out<c_char> {
 
 pub(crate) fn c_array<const N: usize>(text: &str) -> [c_char; N] {
     std::array::from_fn(|index| text.as_bytes().get(index).filter(|_| index + 1 < N).map_or(0, |&byte| byte as c_char))
+}
+
+/// The `version` field of a versioned struct.
+pub(crate) fn struct_version<T>(number: u32) -> u32 {
+    size_of::<T>() as u32 | number << 24
 }

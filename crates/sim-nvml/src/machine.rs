@@ -1,8 +1,10 @@
-//! Finds the machine, and what a handle stands for on it.
+//! Finds the machine that this library lies in, and reads its state.
 
 use std::{
     ffi::{CStr, OsStr},
-    fs, mem,
+    fs::{self, File},
+    io::Write,
+    mem,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, OnceLock},
@@ -10,23 +12,28 @@ use std::{
 };
 
 use gpudra_model::lock;
-use gpudra_sim_machine::{Card, Fault, Instance, NvidiaGpu, State};
+use gpudra_sim_machine::{Card, Fault, STATE_DIR, Simulation, State};
 
-use crate::ffi::{
-    DRIVER_NOT_LOADED, GPU_IS_LOST, INVALID_ARGUMENT, NOT_SUPPORTED, Result, UNINITIALIZED, UNKNOWN, VERSION_MISMATCH,
-};
+use crate::ffi::{DRIVER_NOT_LOADED, Result, UNKNOWN, VERSION_MISMATCH};
 
-static SESSION: OnceLock<Session> = OnceLock::new();
+/// Where this file exists in the simulator's folder, each call adds a line to it.
+const CALL_LOG: &str = "nvml-calls";
 
-pub(crate) struct Session {
+static MACHINE: OnceLock<Machine> = OnceLock::new();
+
+pub(crate) struct Machine {
     root: PathBuf,
     pub(crate) version: String,
-    /// Like the real library, this one counts GPUs once.
+    /// The cards that had the driver when the library was first initialised. Like the real one, it never looks again.
     pub(crate) serials: Vec<u64>,
+    call_log: Option<File>,
 }
 
-impl Session {
-    pub(crate) fn start() -> Result {
+impl Machine {
+    pub(crate) fn find() -> Result<&'static Self> {
+        if let Some(machine) = MACHINE.get() {
+            return Ok(machine);
+        }
         let file = own_file().ok_or(DRIVER_NOT_LOADED)?;
         let root = State::root_above(&file).ok_or(DRIVER_NOT_LOADED)?;
         let kernel = fs::read_to_string(root.join("sys/module/nvidia/version")).map_err(|_| DRIVER_NOT_LOADED)?;
@@ -35,37 +42,52 @@ impl Session {
         if own_version.is_some_and(|own| own.contains('.') && own != version) {
             return Err(VERSION_MISMATCH);
         }
-        let cards = &read(root)?.cards;
+        let cards = &read(root)?.state.cards;
         let serials = cards.iter().filter(|card| card.kernel_driver() == Some("nvidia")).map(Card::serial).collect();
-        SESSION.get_or_init(|| Self { root: root.to_owned(), version, serials });
-        Ok(())
+        let call_log = File::options().append(true).open(root.join(STATE_DIR).join(CALL_LOG)).ok();
+        Ok(MACHINE.get_or_init(|| Self { root: root.to_owned(), version, serials, call_log }))
     }
 
-    pub(crate) fn get() -> Result<&'static Self> {
-        SESSION.get().ok_or(UNINITIALIZED)
+    /// The driver's branch, such as 550.
+    pub(crate) fn branch(&self) -> i32 {
+        major_minor(&self.version).0
     }
 
-    pub(crate) fn state(&self) -> Result<Arc<State>> {
+    pub(crate) fn now(&self) -> Result<Arc<Simulation>> {
         read(&self.root)
+    }
+
+    /// Changes the machine for every process on it.
+    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Simulation) -> Result<T>) -> Result<T> {
+        Simulation::change(&self.root, change).map_err(|_| UNKNOWN)?
     }
 }
 
-fn read(root: &Path) -> Result<Arc<State>> {
+pub(crate) fn log_call(call: &str) {
+    if let Some(mut log) = MACHINE.get().and_then(|machine| machine.call_log.as_ref()) {
+        let _ = log.write_all(format!("{call}\n").as_bytes());
+    }
+}
+
+fn read(root: &Path) -> Result<Arc<Simulation>> {
     type Stamp = (u64, u64, i64, i64);
-    static LAST: Mutex<Option<(Stamp, Arc<State>)>> = Mutex::new(None);
+    static LAST: Mutex<Option<(Stamp, Arc<Simulation>)>> = Mutex::new(None);
     let stamp = fs::metadata(State::file(root)).map(|file| (file.ino(), file.len(), file.mtime(), file.mtime_nsec()));
     let stamp = stamp.map_err(|_| DRIVER_NOT_LOADED)?;
-    let unchanged = lock(&LAST).clone().filter(|(last, _)| *last == stamp).map(|(_, state)| state);
-    let state = unchanged.map_or_else(|| State::load(root).map(Arc::new), Ok).map_err(|_| DRIVER_NOT_LOADED)?;
-    *lock(&LAST) = Some((stamp, Arc::clone(&state)));
-    if state.cards.iter().any(|card| card.has(Fault::HangLibrary)) {
+    let last = lock(&LAST).clone();
+    let simulation = match last {
+        Some((last_stamp, simulation)) if last_stamp == stamp => simulation,
+        _ => Arc::new(Simulation::load(root).map_err(|_| DRIVER_NOT_LOADED)?),
+    };
+    *lock(&LAST) = Some((stamp, Arc::clone(&simulation)));
+    if simulation.state.cards.iter().any(|card| card.has(Fault::HangLibrary)) {
         hang();
     }
-    Ok(state)
+    Ok(simulation)
 }
 
 /// Healing the card does not end a call that is already stuck.
-fn hang() -> ! {
+pub(crate) fn hang() -> ! {
     loop {
         thread::park();
     }
@@ -78,64 +100,6 @@ fn own_file() -> Option<PathBuf> {
         (libc::dladdr(own_file as *const _, &raw mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
     };
     fs::canonicalize(OsStr::from_bytes(path.to_bytes())).ok()
-}
-
-/// Any of NVML's opaque pointers to hardware: a card's index plus one, and a GPU instance's id or zero.
-#[repr(transparent)]
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Handle(pub(crate) usize);
-
-impl Handle {
-    pub(crate) fn of_card(index: usize) -> Self {
-        Self(index + 1)
-    }
-
-    pub(crate) fn with_instance(self, id: u32) -> Self {
-        Self(self.0 & 0xffff | (id as usize) << 16)
-    }
-
-    pub(crate) fn serial(self) -> Result<u64> {
-        Session::get()?.serials.get((self.0 & 0xffff).wrapping_sub(1)).copied().ok_or(INVALID_ARGUMENT)
-    }
-}
-
-/// What a call is about.
-pub(crate) struct Target {
-    pub(crate) state: Arc<State>,
-    pub(crate) card: Card,
-    pub(crate) gpu: NvidiaGpu,
-    pub(crate) instance: Option<Instance>,
-}
-
-impl Target {
-    pub(crate) fn of(handle: Handle, function: &str) -> Result<Self> {
-        let (serial, state) = (handle.serial()?, Session::get()?.state()?);
-        let card = state.cards.iter().find(|card| card.serial() == serial).cloned().ok_or(GPU_IS_LOST)?;
-        if card.has(Fault::Hang) {
-            hang();
-        }
-        if card.has(Fault::Lost) || card.kernel_driver() != Some("nvidia") {
-            return Err(GPU_IS_LOST);
-        }
-        let gpu = card.spec.nvidia.clone().ok_or(GPU_IS_LOST)?;
-        if gpu.unsupported.iter().any(|name| name == function) {
-            return Err(NOT_SUPPORTED);
-        }
-        if card.failing.iter().any(|name| name == function) {
-            return Err(UNKNOWN);
-        }
-        let instance = match (handle.0 >> 16) as u32 {
-            0 => None,
-            id => Some(*card.instances.iter().find(|instance| instance.id == id).ok_or(INVALID_ARGUMENT)?),
-        };
-        Ok(Self { state, card, gpu, instance })
-    }
-
-    /// Changes the card for every process on the machine.
-    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Card) -> Result<T>) -> Result<T> {
-        let on_card = |state: &mut State| change(state.card_mut(self.card.address).ok_or(GPU_IS_LOST)?);
-        State::change(&Session::get()?.root, on_card).map_err(|_| UNKNOWN)?
-    }
 }
 
 /// `8.0` as `(8, 0)`.

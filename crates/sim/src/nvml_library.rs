@@ -7,11 +7,13 @@ use gpudra_sim_machine::NvidiaDriver;
 
 const SIMULATED_NVML: &str = "libgpudra_sim_nvml.so";
 /// The first driver series that has each function.
-const NEWER_SYMBOLS: [(&str, u32); 5] = [
+const NEWER_SYMBOLS: [(&str, u32); 7] = [
     ("nvmlDeviceGetMemoryInfo_v2", 510),
     ("nvmlDeviceGetNumGpuCores", 510),
     ("nvmlDeviceGetGpuInstanceProfileInfoV", 510),
     ("nvmlDeviceGetGpuFabricInfo", 525),
+    ("nvmlDeviceGetGpuFabricInfoV", 550),
+    ("nvmlDeviceGetTemperatureV", 565),
     ("nvmlDeviceGetAddressingMode", 580),
 ];
 

@@ -1,15 +1,41 @@
 //! The faults that only NVIDIA's kernel driver keeps.
 
 use gpudra_model::PciAddress;
-use gpudra_sim_machine::{Fault, NvidiaState};
+use gpudra_sim_machine::{Fault, NvidiaFault, NvidiaState};
 
-pub(super) const KINDS: [&str; 0] = [];
+/// The recovery actions have the numbers of `nvmlDeviceGpuRecoveryAction_t` in nvml.h.
+const FAULTS: [(&str, NvidiaFault); 8] = [
+    ("open-fails", NvidiaFault::OpenFails),
+    ("slow-start", NvidiaFault::SlowStart),
+    ("retirement-pending", NvidiaFault::RetirementPending),
+    ("fabric-refused", NvidiaFault::FabricRefused),
+    ("needs-reset", NvidiaFault::Recovery(1)),
+    ("needs-reboot", NvidiaFault::Recovery(2)),
+    ("needs-p2p-drain", NvidiaFault::Recovery(3)),
+    ("needs-imex-recovery", NvidiaFault::Recovery(5)),
+];
 
-pub(super) fn inject(_driver: &mut NvidiaState, _address: PciAddress, _kind: &str) {}
+pub(super) const KINDS: [&str; FAULTS.len()] = {
+    let mut kinds = [""; FAULTS.len()];
+    let mut index = 0;
+    while index < kinds.len() {
+        kinds[index] = FAULTS[index].0;
+        index += 1;
+    }
+    kinds
+};
 
-pub(super) fn heal(_driver: &mut NvidiaState, _address: PciAddress) {}
+pub(super) fn inject(driver: &mut NvidiaState, address: PciAddress, kind: &str) {
+    if let Some(&(_, fault)) = FAULTS.iter().find(|(name, _)| *name == kind) {
+        driver.card_mut(address).faults.insert(fault);
+    }
+}
 
-/// What can still be seen of an XID after its event has passed.
+pub(super) fn heal(driver: &mut NvidiaState, address: PciAddress) {
+    driver.card_mut(address).faults.clear();
+}
+
+/// What can still be seen of an XID after its event has passed, by the immediate action in NVIDIA's Xid Catalog.
 pub(super) fn aftermath(xid: u32) -> Option<Fault> {
     match xid {
         79 => Some(Fault::Lost),

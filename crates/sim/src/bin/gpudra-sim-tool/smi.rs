@@ -1,30 +1,161 @@
-//! `nvidia-smi`.
+//! A small part of `nvidia-smi`, with the real one's options, messages and exit codes. Tests compare the two.
 
-use std::{path::Path, process::ExitCode};
+use std::{collections::BTreeMap, process::ExitCode};
 
-use anyhow::{Context, Result, ensure};
-use gpudra_sim_machine::State;
+use anyhow::Result;
+use gpudra_sim_machine::{Card, Simulation};
 
-pub(crate) fn main(arguments: &[&str]) -> Result<ExitCode> {
-    match arguments {
-        ["compute-policy", "-i", gpu, "--set-timeslice", value] => {
-            set_time_slice(&crate::machine_root()?, gpu, value.parse()?)?
-        }
-        _ => println!("This is a stand-in for nvidia-smi, from gpudra-sim."),
-    }
-    Ok(ExitCode::SUCCESS)
+const TIME_SLICES: [&str; 4] = ["Default", "Short", "Medium", "Long"];
+/// By their numbers. The one that is left out is no longer supported.
+const COMPUTE_MODES: [(&str, &str); 3] = [("0", "DEFAULT"), ("2", "PROHIBITED"), ("3", "EXCLUSIVE_PROCESS")];
+/// The short and the long name of each option, and whether it takes a value.
+const OPTIONS: [(&str, &str, bool); 6] = [
+    ("-i", "--id", true),
+    ("-L", "--list-gpus", false),
+    ("-c", "--compute-mode", true),
+    ("", "--query-gpu", true),
+    ("", "--format", true),
+    ("", "--set-timeslice", true),
+];
+
+/// The real program prints its complaints to standard output too.
+struct Failure {
+    code: u8,
+    message: String,
 }
 
-fn set_time_slice(root: &Path, gpu: &str, value: u8) -> Result<()> {
-    State::change(root, |state| {
-        let card = state.card_mut(gpu.parse()?).context("No devices were found")?;
-        let is_supported =
-            card.spec.nvidia.as_ref().is_some_and(|gpu| !gpu.unsupported.iter().any(|name| name == "set-timeslice"));
-        ensure!(
-            is_supported && value <= 3 && !card.mig_enabled && !card.exclusive,
-            "Failed to set timeslice: Not Supported"
-        );
-        card.time_slice = value;
-        Ok(())
-    })?
+type Outcome<T = ()> = std::result::Result<T, Failure>;
+
+fn fail<T>(code: u8, message: impl Into<String>) -> Outcome<T> {
+    Err(Failure { code, message: message.into() })
+}
+
+pub(crate) fn main(arguments: &[&str]) -> Result<ExitCode> {
+    if arguments.is_empty() {
+        println!("This is a stand-in for nvidia-smi, from gpudra-sim.");
+        return Ok(ExitCode::SUCCESS);
+    }
+    match Simulation::change(&crate::machine_root()?, |simulation| run(simulation, arguments))? {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        Err(Failure { code, message }) => {
+            println!("{message}");
+            Ok(code.into())
+        }
+    }
+}
+
+fn run(simulation: &mut Simulation, arguments: &[&str]) -> Outcome {
+    let policy_arguments = arguments.strip_prefix(&["compute-policy"]);
+    let options = parse(policy_arguments.unwrap_or(arguments))?;
+    let version = simulation.state.machine.nvidia_driver.as_ref().map(|driver| driver.version.clone());
+    let all = simulation.state.cards.iter_mut().filter(|card| card.kernel_driver() == Some("nvidia")).enumerate();
+    let gpus: Vec<_> =
+        all.filter(|(index, card)| options.get("--id").is_none_or(|ids| is_named(ids, *index, card))).collect();
+    if gpus.is_empty() {
+        return fail(6, "No devices were found");
+    }
+
+    if let Some(value) = options.get("--set-timeslice") {
+        if policy_arguments.is_none() {
+            return unknown_option("--set-timeslice");
+        }
+        return gpus.into_iter().try_for_each(|(index, card)| set_time_slice(index, card, value));
+    }
+    if let Some(value) = options.get("--compute-mode") {
+        let Some((_, mode)) = COMPUTE_MODES.into_iter().find(|(number, name)| [number, name].contains(&value)) else {
+            return fail(2, format!("The simulator has no compute mode {value}."));
+        };
+        for (_, card) in gpus {
+            card.exclusive = mode == "EXCLUSIVE_PROCESS";
+            simulation.kernel.nvidia.card_mut(card.address).prohibited = mode == "PROHIBITED";
+            println!("Set compute mode to {mode} for GPU {}.", bus_id(card));
+        }
+        println!("All done.");
+        return Ok(());
+    }
+    if let Some(fields) = options.get("--query-gpu") {
+        let Some(format) = options.get("--format") else {
+            return fail(2, "\"--format=\" switch is missing. Please run 'nvidia-smi -h' for help.\n");
+        };
+        return query(&gpus, fields, format, &version.unwrap_or_default());
+    }
+    if !options.contains_key("--list-gpus") {
+        return fail(2, "The simulator has no such command.");
+    }
+    gpus.iter().for_each(|(index, card)| list(*index, card));
+    Ok(())
+}
+
+/// By their long names. A value follows its option as the next argument or after `=`.
+fn parse<'a>(arguments: &[&'a str]) -> Outcome<BTreeMap<&'static str, &'a str>> {
+    let mut options = BTreeMap::new();
+    let mut arguments = arguments.iter().copied();
+    while let Some(argument) = arguments.next() {
+        let (name, attached) = argument.split_once('=').map_or((argument, None), |(name, value)| (name, Some(value)));
+        let Some((_, long, takes_value)) = OPTIONS.into_iter().find(|(short, long, _)| [*short, *long].contains(&name))
+        else {
+            return unknown_option(name);
+        };
+        let value = if takes_value { attached.or_else(|| arguments.next()) } else { None };
+        options.insert(long, value.unwrap_or_default());
+    }
+    Ok(options)
+}
+
+fn unknown_option<T>(name: &str) -> Outcome<T> {
+    fail(255, format!("ERROR: Option {name} is not recognized. Please run 'nvidia-smi -h'.\n"))
+}
+
+fn is_named(ids: &str, index: usize, card: &Card) -> bool {
+    ids.split(',').any(|id| id.parse() == Ok(index) || id.parse().ok() == Some(card.address) || id == card.uuid(None))
+}
+
+fn bus_id(card: &Card) -> String {
+    format!("0000{}", card.address).to_uppercase()
+}
+
+fn set_time_slice(index: usize, card: &mut Card, value: &str) -> Outcome {
+    let Ok(length) = value.parse::<u8>() else {
+        return fail(2, format!("Option \"{value}\" is invalid for \"--set-timeslice\"."));
+    };
+    // The kernel decides these, so the stand-in cannot. NVIDIA's DRA driver sets a time slice only on a whole GPU, and
+    // only after it has put the compute mode back to the default.
+    let lacks_it =
+        card.spec.nvidia.as_ref().is_none_or(|gpu| gpu.unsupported.iter().any(|name| name == "set-timeslice"));
+    let name = TIME_SLICES.get(usize::from(length)).filter(|_| !lacks_it && !card.mig_enabled && !card.exclusive);
+    let Some(name) = name else { return fail(3, "Failed to set timeslice: Not Supported") };
+    card.time_slice = length;
+    println!("Successfully set timeslice policy with value {name} for GPU {index}");
+    Ok(())
+}
+
+fn query(gpus: &[(usize, &mut Card)], fields: &str, format: &str, version: &str) -> Outcome {
+    let has_units = !format.contains("nounits");
+    let mut rows = Vec::new();
+    for (index, card) in gpus {
+        let value = |field: &str| match field {
+            "index" => Ok(index.to_string()),
+            "name" => Ok(card.spec.name.clone().unwrap_or_default()),
+            "uuid" => Ok(card.uuid(None)),
+            "pci.bus_id" => Ok(bus_id(card)),
+            "driver_version" => Ok(version.to_owned()),
+            "memory.total" => Ok(format!("{}{}", card.spec.memory_mib, if has_units { " MiB" } else { "" })),
+            _ => fail(2, format!("Field \"{field}\" is not a valid field to query.\n")),
+        };
+        rows.push(fields.split(',').map(value).collect::<Outcome<Vec<_>>>()?.join(", "));
+    }
+    if !format.contains("noheader") {
+        println!("{}", fields.replace(',', ", ").replace("memory.total", "memory.total [MiB]"));
+    }
+    println!("{}", rows.join("\n"));
+    Ok(())
+}
+
+fn list(index: usize, card: &Card) {
+    println!("GPU {index}: {} (UUID: {})", card.spec.name.as_deref().unwrap_or_default(), card.uuid(None));
+    for (number, instance) in card.instances.iter().filter(|instance| instance.has_compute_instance).enumerate() {
+        let profile = card.geometry().and_then(|geometry| geometry.profile(instance.profile_id));
+        let name = profile.map_or("", |profile| profile.name);
+        println!("  MIG {name:<11} Device {number:>2}: (UUID: {})", card.uuid(Some(*instance)));
+    }
 }

@@ -71,7 +71,7 @@ impl Nvidia {
         if let Some(session) = self.session().filter(still_fits) {
             return Ok(session);
         }
-        let worker = Worker::spawn(&driver.root.local(&driver.nvml), Arc::clone(&self.signals))
+        let worker = Worker::spawn(&driver.root.local(&driver.nvml), &Default::default(), Arc::clone(&self.signals))
             .map_err(|error| self.library_problem(&driver, &NvmlError::Worker(error.to_string())))?;
         let session = Session { driver, worker, kernel_module, gpus, started: Instant::now() };
         Ok(Arc::clone(lock(&self.session).insert(Arc::new(session))))

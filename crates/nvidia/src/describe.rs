@@ -6,12 +6,15 @@ use gpudra_model::{Details, Gpu, Handle, Partition, Partitioning, PciAddress, Pc
 
 use crate::{
     cuts,
+    nvml::Fabric,
     worker::{GpuFacts, HealthFacts, MigFacts, NvlinkEnd, SystemFacts},
 };
 
 pub(crate) fn gpu(pci: PciFunction, system: &SystemFacts, facts: &GpuFacts, link_group: Option<String>) -> Gpu {
     let capability = facts.compute_capability.map(|version| (version.major, version.minor));
-    let (cuts, counters) = cuts::of(facts);
+    // The kernel lets no vGPU guest switch MIG or make an instance.
+    let (cuts, counters) = if facts.is_vgpu { Default::default() } else { cuts::of(facts) };
+    let has_mig = facts.mig_enabled.is_some_and(|enabled| enabled || !facts.is_vgpu);
     Gpu {
         product_name: facts.name.clone(),
         arch: facts.architecture.and_then(architecture).map(str::to_owned),
@@ -19,17 +22,17 @@ pub(crate) fn gpu(pci: PciFunction, system: &SystemFacts, facts: &GpuFacts, link
         driver_version: system.driver_version.as_deref().and_then(Version::from_vendor),
         cuda_version: system.cuda_version,
         compute_capability: facts.compute_capability,
-        // Jetson and GB10 have compute capabilities of their own.
+        // Systems on a chip, such as GB10, have compute capabilities of their own.
         integrated: matches!(capability, Some((5, 3) | (6, 2) | (7, 2) | (8, 7) | (10, 1) | (11, 0) | (12, 1))),
         link_group,
-        partitioning: if facts.mig_enabled.is_some() { Partitioning::Mig } else { Partitioning::None },
-        max_partitions: facts.mig_enabled.and(facts.max_mig_devices).unwrap_or(0),
+        partitioning: if has_mig { Partitioning::Mig } else { Partitioning::None },
+        max_partitions: if has_mig { max_partitions(facts) } else { 0 },
         memory: facts.memory,
         compute_units: facts.cuda_cores.zip(capability.and_then(cores_per_sm)).map(|(cores, each)| cores / each),
         partitions: partitions(facts),
         cuts,
         counters,
-        switch_needs_reset: facts.mig_enabled.is_some() && capability.is_none_or(|(major, _)| major < 9),
+        switch_needs_reset: has_mig && capability.is_none_or(|(major, _)| major < 9),
         details: Details {
             driver_version: system.driver_version.clone(),
             brand: facts.brand.and_then(brand).map(str::to_owned),
@@ -43,19 +46,53 @@ pub(crate) fn gpu(pci: PciFunction, system: &SystemFacts, facts: &GpuFacts, link
     }
 }
 
+/// NVML's own count is zero while MIG is off, so the profiles come first.
+fn max_partitions(facts: &GpuFacts) -> u32 {
+    let by_profile = facts.mig_profiles.iter().map(|(profile, _)| profile.max_instances);
+    by_profile.max().or(facts.max_mig_devices).unwrap_or(0)
+}
+
 pub(crate) fn readings(health: &HealthFacts) -> impl Iterator<Item = Reading> + use<> {
-    let faults = [
-        (health.remap_failed, Reason::RowRemapFailed, "it has no spare row for failing memory"),
-        (health.repair_pending, Reason::ResetRequired, "a repair of its memory waits for a reset"),
-        (health.needs_recovery, Reason::ResetRequired, "the driver asks for its recovery"),
-        (
-            health.fabric_down,
-            Reason::FabricNotReady,
-            "Fabric Manager has not joined it to the NVSwitch fabric, so CUDA cannot start",
-        ),
-    ];
-    let faults = faults.into_iter().filter(|fault| fault.0).map(|(_, reason, cause)| Reading::Fault(reason, cause));
-    faults.chain(health.uncorrected_errors.map(Reading::ErrorsSinceReset))
+    let mut readings = Vec::new();
+    if health.remap_failed {
+        readings.push(Reading::Fault(Reason::RowRemapFailed, "it has no spare row for failing memory"));
+    }
+    if health.remap_pending || health.retirement_pending {
+        readings.push(Reading::Fault(Reason::ResetRequired, "a repair of its memory waits for a reset"));
+    }
+    if let Some(cause) = recovery(health.recovery_action) {
+        readings.push(Reading::Fault(Reason::ResetRequired, cause));
+    }
+    if let Some(cause) = fabric_trouble(health.fabric) {
+        readings.push(Reading::Fault(Reason::FabricNotReady, cause));
+    }
+    readings.extend(health.uncorrected_errors.map(Reading::ErrorsSinceReset));
+    readings.into_iter()
+}
+
+/// The numbers are those of `nvmlDeviceGpuRecoveryAction_t` in nvml.h.
+fn recovery(action: u32) -> Option<&'static str> {
+    Some(match action {
+        0 => return None,
+        1 | 4 => "the driver asks for its reset",
+        2 | 7 => "the driver asks for a reboot of the node, and a reset of the GPU will not do",
+        3 => {
+            "the driver asks that its peer-to-peer traffic end, and may need no reset once the jobs on it and its peers have"
+        }
+        5 => "the driver asks for a recovery of its IMEX domain, and a reset of the GPU will not do",
+        6 => "the driver asks for a reset of its PCIe bus",
+        _ => "the driver asks for its recovery; `nvidia-smi -q` names the action",
+    })
+}
+
+fn fabric_trouble(fabric: Fabric) -> Option<&'static str> {
+    match fabric {
+        Fabric::Ready => None,
+        Fabric::Pending => Some("Fabric Manager has not joined it to the NVSwitch fabric, so CUDA cannot start"),
+        Fabric::Failed => {
+            Some("its registration with the NVSwitch fabric has ended in an error, so it has no NVLink to its peers")
+        }
+    }
 }
 
 pub(crate) fn partitions(facts: &GpuFacts) -> Option<Vec<Partition>> {
@@ -120,9 +157,20 @@ pub(crate) fn link_groups<'a>(
 }
 
 fn architecture(code: u32) -> Option<&'static str> {
-    const FROM_2: [&str; 9] =
-        ["kepler", "maxwell", "pascal", "volta", "turing", "ampere", "ada", "hopper", "blackwell"];
-    FROM_2.get(code.checked_sub(2)? as usize).copied()
+    // The numbers are the `NVML_DEVICE_ARCH_*` of nvml.h. Those that are left out are no GPUs.
+    Some(match code {
+        2 => "kepler",
+        3 => "maxwell",
+        4 => "pascal",
+        5 => "volta",
+        6 => "turing",
+        7 => "ampere",
+        8 => "ada",
+        9 => "hopper",
+        10 => "blackwell",
+        13 => "rubin",
+        _ => return None,
+    })
 }
 
 fn brand(code: u32) -> Option<&'static str> {

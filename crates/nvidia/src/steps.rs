@@ -6,7 +6,7 @@ use gpudra_model::{Gpu, Interval, Problem, Reason, Step, Version};
 use crate::{
     backend::Session,
     cuts, describe, mps,
-    nvml::NvmlError,
+    nvml::{ComputeMode, Fabric, NvmlError},
     subprocess,
     worker::{Change, GpuChange, Inspect},
 };
@@ -20,6 +20,10 @@ pub(crate) fn perform(host: &Host, session: &Session, gpu: &Gpu, step: &Step) ->
     let placement =
         |label| cuts::placement(&inspect()?, label).ok_or_else(|| failed("the GPU has no such profile".into()));
     match step {
+        // The kernel suspends a GPU's registration while MIG is on, so one that has not ended by then never would.
+        Step::Mig(true) if inspect()?.health.fabric == Fabric::Pending => {
+            Err(Problem::new(Reason::FabricNotReady, "MIG is turned on only once it has joined the NVSwitch fabric"))
+        }
         &Step::Mig(enabled) => change(GpuChange::Mig(enabled)),
         Step::CreateInstance(label) => {
             placement(label).and_then(|(profile_id, start)| change(GpuChange::Create { profile_id, start }))
@@ -27,7 +31,13 @@ pub(crate) fn perform(host: &Host, session: &Session, gpu: &Gpu, step: &Step) ->
         Step::DestroyInstance(label) => {
             placement(label).and_then(|(profile_id, start)| change(GpuChange::Destroy { profile_id, start }))
         }
-        &Step::TimeSlice(interval) => set_time_slice(session, gpu, interval).map_err(failed),
+        &Step::TimeSlice(interval) => {
+            // An earlier MPS set-up may have left it for one process, and then there would be nothing to slice.
+            if inspect()?.compute_mode == Some(ComputeMode::Exclusive) {
+                change(GpuChange::Exclusive(false))?;
+            }
+            set_time_slice(session, gpu, interval).map_err(failed)
+        }
         Step::StartMps(label) => {
             // A partition that the step before made is not in `gpu` yet.
             let made = describe::partitions(&inspect()?)
@@ -44,8 +54,10 @@ pub(crate) fn perform(host: &Host, session: &Session, gpu: &Gpu, step: &Step) ->
             if label.is_none() { change(GpuChange::Exclusive(true)) } else { Ok(()) }
         }
         Step::StopMps(label) => {
+            // In this order, the GPU is never seen exclusive without a daemon, which would be reported.
+            let reopened = if label.is_none() { change(GpuChange::Exclusive(false)) } else { Ok(()) };
             mps::stop(host, &address.unit_name(label.as_deref()))?;
-            if label.is_none() { change(GpuChange::Exclusive(false)) } else { Ok(()) }
+            reopened
         }
         Step::ComputeMode(_) | Step::VirtualFunctions(_) => Err(failed("an NVIDIA GPU has no such setting".into())),
     }

@@ -4,14 +4,15 @@
 //! The two sides exchange lines of JSON over a socket, which is the worker's standard input.
 
 mod client;
+mod hiding;
 mod inspect;
 mod protocol;
 mod server;
 
 pub(crate) use client::Worker;
 pub(crate) use protocol::{
-    Change, GpuChange, GpuFacts, HealthFacts, Inspect, IsComputing, Locate, Measure, MigFacts, NvlinkEnd, Start,
-    SystemFacts,
+    Briefing, Change, GpuChange, GpuFacts, HealthFacts, Inspect, IsComputing, Locate, Measure, MigFacts, NvlinkEnd,
+    Start, SystemFacts,
 };
 pub use server::serve;
 

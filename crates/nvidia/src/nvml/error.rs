@@ -1,3 +1,4 @@
+use nvml_wrapper::error::NvmlError as WrapperError;
 use serde::{Deserialize, Serialize};
 
 pub(crate) type Result<T> = std::result::Result<T, NvmlError>;
@@ -22,7 +23,6 @@ impl NvmlError {
     pub(crate) const NOT_SUPPORTED: Self = Self::Code(3);
     pub(crate) const NO_PERMISSION: Self = Self::Code(4);
     pub(crate) const NOT_FOUND: Self = Self::Code(6);
-    pub(crate) const INSUFFICIENT_SIZE: Self = Self::Code(7);
     pub(crate) const TIMEOUT: Self = Self::Code(10);
     pub(crate) const DRIVER_NOT_LOADED: Self = Self::Code(9);
     pub(crate) const GPU_IS_LOST: Self = Self::Code(15);
@@ -31,6 +31,20 @@ impl NvmlError {
 
     pub(super) fn check(code: u32) -> Result<()> {
         if code == 0 { Ok(()) } else { Err(Self::Code(code)) }
+    }
+}
+
+impl From<WrapperError> for NvmlError {
+    fn from(error: WrapperError) -> Self {
+        match error {
+            WrapperError::LibloadingError(error) => Self::Load(error.to_string()),
+            // The loader's message ends with the symbol's name.
+            WrapperError::FailedToLoadSymbol(message) => {
+                Self::MissingSymbol(message.rsplit(' ').next().unwrap_or_default().to_owned())
+            }
+            WrapperError::Utf8Error(_) => Self::Nonsense,
+            error => Self::Code(error.into()),
+        }
     }
 }
 

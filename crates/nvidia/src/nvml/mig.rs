@@ -1,15 +1,16 @@
 //! Multi-Instance GPU.
 
-use std::ptr;
-
 use gpudra_model::Engines;
-use nvml_wrapper_sys::bindings as sys;
+use nvml_wrapper_sys::bindings::NVML_DEVICE_MIG_ENABLE;
 use serde::{Deserialize, Serialize};
 
-use super::{NvmlDevice, NvmlError, Result, c_text, out, symbols::call};
+use super::{
+    NvmlDevice, NvmlError, Result,
+    raw_mig::{self, ComputeInstance, ComputeProfile, GpuInstance},
+};
 
-/// More than any GPU has of placements, instances or profiles.
-const ROOM: usize = 32;
+/// NVML numbers its profiles from zero, with gaps, and each release has more. The newest nvml.h has 18.
+const MAX_PROFILES: u32 = 32;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Profile {
@@ -28,155 +29,130 @@ pub(crate) struct Profile {
     pub(crate) placements: Vec<(u32, u32)>,
 }
 
-impl NvmlDevice<'_> {
-    pub(crate) fn mig_enabled(self) -> Result<bool> {
-        let (mut current, mut pending) = (0, 0);
-        call!(self.nvml.nvmlDeviceGetMigMode(self.handle, &raw mut current, &raw mut pending))?;
-        Ok(current == sys::NVML_DEVICE_MIG_ENABLE)
+impl<'nvml> NvmlDevice<'nvml> {
+    pub(crate) fn mig_enabled(&self) -> Result<bool> {
+        Ok(self.0.mig_mode()?.current == NVML_DEVICE_MIG_ENABLE)
     }
 
-    pub(crate) fn max_mig_devices(self) -> Result<u32> {
-        out(|count| call!(self.nvml.nvmlDeviceGetMaxMigDeviceCount(self.handle, count)))
+    /// It is zero while MIG is off.
+    pub(crate) fn max_mig_devices(&self) -> Result<u32> {
+        Ok(self.0.mig_device_count()?)
     }
 
-    /// The indices have holes, which answer `NOT_FOUND`.
-    pub(crate) fn mig_device(self, index: u32) -> Result<Self> {
-        let handle = out(|handle| call!(self.nvml.nvmlDeviceGetMigDeviceHandleByIndex(self.handle, index, handle)))?;
-        Ok(Self { handle, ..self })
+    /// An index that has no device answers `NOT_FOUND`.
+    pub(crate) fn mig_device(&self, index: u32) -> Result<Self> {
+        Ok(Self(self.0.mig_device_by_index(index)?))
     }
 
     /// Of a MIG device: the ids of its GPU instance and its compute instance.
-    pub(crate) fn instance_ids(self) -> Result<(u32, u32)> {
-        Ok((
-            out(|id| call!(self.nvml.nvmlDeviceGetGpuInstanceId(self.handle, id)))?,
-            out(|id| call!(self.nvml.nvmlDeviceGetComputeInstanceId(self.handle, id)))?,
-        ))
+    pub(crate) fn instance_ids(&self) -> Result<(u32, u32)> {
+        Ok((raw_mig::gpu_instance_id(&self.0)?, raw_mig::compute_instance_id(&self.0)?))
     }
 
     /// Of a MIG device.
-    pub(crate) fn multiprocessors(self) -> Result<u32> {
-        Ok(out(|attributes| call!(self.nvml.nvmlDeviceGetAttributes_v2(self.handle, attributes)))?.multiprocessorCount)
+    pub(crate) fn multiprocessors(&self) -> Result<u32> {
+        Ok(self.0.attributes()?.multiprocessor_count)
     }
 
     /// The first memory slice of one of this GPU's instances. Only root may ask.
-    pub(crate) fn instance_start(self, id: u32) -> Result<u32> {
-        let instance = out(|instance| call!(self.nvml.nvmlDeviceGetGpuInstanceById(self.handle, id, instance)))?;
-        Ok(out(|info| call!(self.nvml.nvmlGpuInstanceGetInfo(instance, info)))?.placement.start)
+    pub(crate) fn instance_start(&self, id: u32) -> Result<u32> {
+        GpuInstance::by_id(&self.0, id)?.start()
     }
 
-    pub(crate) fn profiles(self) -> Vec<Profile> {
-        (0..ROOM as u32).filter_map(|index| self.profile(index).ok()).collect()
+    /// Drivers before 550 give none while MIG is off.
+    pub(crate) fn profiles(&self) -> Vec<Profile> {
+        (0..MAX_PROFILES).filter_map(|index| self.profile(index).ok()).collect()
     }
 
-    fn profile(self, index: u32) -> Result<Profile> {
-        let info = out(|info| call!(self.nvml.nvmlDeviceGetGpuInstanceProfileInfo(self.handle, index, info)))?;
-        let placements = list(|placements, count| {
-            call!(self.nvml.nvmlDeviceGetGpuInstancePossiblePlacements_v2(self.handle, info.id, placements, count))
-        })?;
-        let mut named: sys::nvmlGpuInstanceProfileInfo_v2_t = out(|_| Ok(()))?;
-        named.version = size_of_val(&named) as u32 | 2 << 24;
-        let name = call!(self.nvml.nvmlDeviceGetGpuInstanceProfileInfoV(self.handle, index, &raw mut named));
+    fn profile(&self, index: u32) -> Result<Profile> {
+        let info = self.0.profile_info(index)?;
+        let name = raw_mig::profile_name(&self.0, index).ok();
         Ok(Profile {
             index,
             id: info.id,
-            name: name.ok().and_then(|()| c_text(&named.name).strip_prefix("MIG ").map(str::to_owned)),
-            compute_slices: info.sliceCount,
-            max_instances: info.instanceCount,
-            multiprocessors: info.multiprocessorCount,
-            memory_mib: info.memorySizeMB,
+            name: name.and_then(|name| name.strip_prefix("MIG ").map(str::to_owned)),
+            compute_slices: info.slice_count,
+            max_instances: info.instance_count,
+            multiprocessors: info.multiprocessor_count,
+            memory_mib: info.memory_size_mb,
             engines: Engines {
-                copy: info.copyEngineCount,
-                decoders: info.decoderCount,
-                encoders: info.encoderCount,
-                jpeg: info.jpegCount,
-                optical_flow: info.ofaCount,
+                copy: info.copy_engine_count,
+                decoders: info.decoder_count,
+                encoders: info.encoder_count,
+                jpeg: info.jpeg_count,
+                optical_flow: info.ofa_count,
             },
-            placements: placements.iter().map(|placement| (placement.start, placement.size)).collect(),
+            placements: raw_mig::placements(&self.0, info.id)?,
         })
     }
 
     /// Where a profile's instances start, with or without compute instances in them.
-    pub(crate) fn instance_starts(self, profile_id: u32) -> Result<Vec<u32>> {
-        Ok(self.instances(profile_id)?.into_iter().map(|(start, _)| start).collect())
+    pub(crate) fn instance_starts(&self, profile_id: u32) -> Result<Vec<u32>> {
+        GpuInstance::all(&self.0, profile_id)?.iter().map(GpuInstance::start).collect()
     }
 
-    fn instances(self, profile_id: u32) -> Result<Vec<(u32, sys::nvmlGpuInstance_t)>> {
-        let instances = list(|instances, count| {
-            call!(self.nvml.nvmlDeviceGetGpuInstances(self.handle, profile_id, instances, count))
-        })?;
-        let with_start = |instance| {
-            Ok((out(|info| call!(self.nvml.nvmlGpuInstanceGetInfo(instance, info)))?.placement.start, instance))
-        };
-        instances.into_iter().map(with_start).collect()
-    }
-
-    fn instance_at(self, profile_id: u32, start: u32) -> Result<Option<sys::nvmlGpuInstance_t>> {
-        Ok(self.instances(profile_id)?.into_iter().find(|instance| instance.0 == start).map(|instance| instance.1))
+    fn instance_at(&self, profile_id: u32, start: u32) -> Result<Option<GpuInstance<'nvml>>> {
+        for instance in GpuInstance::all(&self.0, profile_id)? {
+            if instance.start()? == start {
+                return Ok(Some(instance));
+            }
+        }
+        Ok(None)
     }
 
     /// A switch that cannot take effect now is taken back, lest it happen at some later reset.
-    pub(crate) fn set_mig(self, enabled: bool) -> Result<()> {
-        let set = |enabled: bool| {
-            out(|status| call!(self.nvml.nvmlDeviceSetMigMode(self.handle, enabled.into(), status)))
-                .and_then(NvmlError::check)
-        };
-        set(enabled).inspect_err(|_| drop(set(!enabled)))
+    pub(crate) fn set_mig(&self, enabled: bool) -> Result<()> {
+        // The call can succeed and leave the mode pending. What it returns then is the reason.
+        let switch = |enabled| NvmlError::check(self.0.set_mig_mode(enabled)?);
+        let outcome = switch(enabled);
+        if outcome.is_err() {
+            let _ = switch(!enabled);
+        }
+        outcome
     }
 
     /// Makes a GPU instance with one compute instance that fills it, or finishes one that is half made.
-    pub(crate) fn create_instance(self, profile_id: u32, start: u32) -> Result<()> {
+    pub(crate) fn create_instance(&self, profile_id: u32, start: u32) -> Result<()> {
         let profile =
             self.profiles().into_iter().find(|profile| profile.id == profile_id).ok_or(NvmlError::NOT_FOUND)?;
-        let size = profile.placements.iter().find(|placement| placement.0 == start).ok_or(NvmlError::NOT_FOUND)?.1;
-        let placement = sys::nvmlGpuInstancePlacement_t { start, size };
+        let placement = profile.placements.iter().find(|placement| placement.0 == start).ok_or(NvmlError::NOT_FOUND)?;
         let instance = match self.instance_at(profile_id, start)? {
             Some(instance) => instance,
-            None => out(|instance| {
-                call!(self.nvml.nvmlDeviceCreateGpuInstanceWithPlacement(
-                    self.handle,
-                    profile_id,
-                    &raw const placement,
-                    instance
-                ))
-            })?,
+            None => GpuInstance::create(&self.0, profile_id, *placement)?,
         };
-        if !self.compute_instances(instance)?.is_empty() {
+        if !compute_instances(&instance)?.is_empty() {
             return Ok(());
         }
-        let filling = self.compute_profiles(instance).find(|part| part.sliceCount == profile.compute_slices);
-        let id = filling.ok_or(NvmlError::NOT_FOUND)?.id;
-        out(|made| call!(self.nvml.nvmlGpuInstanceCreateComputeInstance(instance, id, made))).map(drop)
+        let filling = filling_profile(compute_profiles(&instance), profile.compute_slices);
+        instance.create_compute_instance(filling.ok_or(NvmlError::NOT_FOUND)?)
     }
 
-    pub(crate) fn destroy_instance(self, profile_id: u32, start: u32) -> Result<()> {
+    pub(crate) fn destroy_instance(&self, profile_id: u32, start: u32) -> Result<()> {
         let Some(instance) = self.instance_at(profile_id, start)? else { return Ok(()) };
-        for part in self.compute_instances(instance)? {
-            call!(self.nvml.nvmlComputeInstanceDestroy(part))?;
+        for part in compute_instances(&instance)? {
+            part.destroy()?;
         }
-        call!(self.nvml.nvmlGpuInstanceDestroy(instance))
-    }
-
-    fn compute_profiles(
-        self,
-        instance: sys::nvmlGpuInstance_t,
-    ) -> impl Iterator<Item = sys::nvmlComputeInstanceProfileInfo_t> {
-        (0..sys::NVML_COMPUTE_INSTANCE_PROFILE_COUNT).filter_map(move |index| {
-            let engines = sys::NVML_COMPUTE_INSTANCE_ENGINE_PROFILE_SHARED;
-            out(|info| call!(self.nvml.nvmlGpuInstanceGetComputeInstanceProfileInfo(instance, index, engines, info)))
-                .ok()
-        })
-    }
-
-    fn compute_instances(self, instance: sys::nvmlGpuInstance_t) -> Result<Vec<sys::nvmlComputeInstance_t>> {
-        let of_profile =
-            |id| list(|parts, count| call!(self.nvml.nvmlGpuInstanceGetComputeInstances(instance, id, parts, count)));
-        Ok(self.compute_profiles(instance).map(|profile| of_profile(profile.id)).collect::<Result<Vec<_>>>()?.concat())
+        instance.destroy()
     }
 }
 
-/// Makes a call that fills an array and says how much of it.
-fn list<T: Copy>(fill: impl FnOnce(*mut T, *mut u32) -> Result<()>) -> Result<Vec<T>> {
-    let mut count = ROOM as u32;
-    let items: [T; ROOM] = out(|items: *mut [T; ROOM]| fill(items.cast(), ptr::from_mut(&mut count)))?;
-    Ok(items.into_iter().take(count as usize).collect())
+fn compute_profiles(instance: &GpuInstance) -> Vec<ComputeProfile> {
+    (0..MAX_PROFILES).filter_map(|index| instance.compute_profile(index).ok()).collect()
+}
+
+fn compute_instances<'nvml>(instance: &GpuInstance<'nvml>) -> Result<Vec<ComputeInstance<'nvml>>> {
+    let mut all = Vec::new();
+    for profile in compute_profiles(instance) {
+        all.extend(instance.compute_instances(profile.id)?);
+    }
+    Ok(all)
+}
+
+/// The id of the compute profile that uses a whole GPU instance.
+///
+/// Several can have its number of slices: in an H100's 1g.20gb, one has 16 multiprocessors and the other all 26.
+fn filling_profile(profiles: Vec<ComputeProfile>, slices: u32) -> Option<u32> {
+    let fitting = profiles.into_iter().filter(|profile| profile.slices == slices);
+    // Of equals, this takes the first, which is the one that NVIDIA's tools take.
+    fitting.min_by_key(|profile| std::cmp::Reverse(profile.multiprocessors)).map(|profile| profile.id)
 }

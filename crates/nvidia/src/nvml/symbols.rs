@@ -1,4 +1,4 @@
-//! The list of NVML symbols that gpudra calls. A call to any other does not compile.
+//! The list of NVML symbols that gpudra calls. A test compares it with the calls that the simulator receives.
 
 /// An NVML function that gpudra calls.
 pub struct Symbol {
@@ -57,7 +57,11 @@ pub const SYMBOLS: &[Symbol] = &[
     required("nvmlDeviceGetRemappedRows"),
     required("nvmlDeviceGetRetiredPagesPendingStatus"),
     required("nvmlDeviceGetFieldValues"),
+    required("nvmlDeviceGetComputeMode"),
+    required("nvmlDeviceGetPersistenceMode"),
+    required("nvmlDeviceGetVirtualizationMode"),
     required("nvmlEventSetCreate"),
+    required("nvmlEventSetFree"),
     required("nvmlDeviceRegisterEvents"),
     required("nvmlEventSetWait_v2"),
     required("nvmlDeviceGetBrand"),
@@ -68,33 +72,15 @@ pub const SYMBOLS: &[Symbol] = &[
     optional("nvmlDeviceGetMPSComputeRunningProcesses_v2", "the memory of MPS clients is not told apart"),
     optional("nvmlDeviceGetAddressingMode", "the dialect has no addressingMode"),
     optional("nvmlDeviceGetGpuInstanceProfileInfoV", "the profile's name is worked out from its size"),
+    optional("nvmlDeviceGetTemperatureV", "the older call is made"),
+    optional("nvmlDeviceGetGpuFabricInfoV", "the older call is made"),
     optional("nvmlDeviceGetGpuFabricInfo", "Fabric Manager is not waited for"),
 ];
 
-pub(super) const fn is_listed(name: &str) -> bool {
-    let mut index = 0;
-    while index < SYMBOLS.len() && !SYMBOLS[index].name.eq_ignore_ascii_case(name) {
-        index += 1;
-    }
-    index < SYMBOLS.len()
-}
-
-/// `call!(library.nvmlFunction(arguments))` gives a `Result`, also where the library lacks the function.
-macro_rules! call {
-    ($library:ident . $function:ident ($($argument:expr),*)) => {
-        call!(@ $library, $function, $($argument),*)
+/// `function!(nvml, nvmlSomething)` gives that function of the library, or an error if the library lacks it.
+macro_rules! function {
+    ($nvml:expr, $name:ident) => {
+        $nvml.lib().$name.as_ref().map_err(|_| $crate::nvml::NvmlError::MissingSymbol(stringify!($name).into()))
     };
-    ($owner:ident . $field:tt . $function:ident ($($argument:expr),*)) => {
-        call!(@ $owner.$field, $function, $($argument),*)
-    };
-    (@ $library:expr, $function:ident, $($argument:expr),*) => {{
-        const { assert!($crate::nvml::symbols::is_listed(stringify!($function)), "add it to SYMBOLS") };
-        match &$library.$function {
-            // SAFETY: the signature is nvml.h's. Handles come from this library, and each pointer is to a live value
-            // of the declared type, or to a buffer whose length goes with it.
-            Ok(function) => $crate::nvml::NvmlError::check(unsafe { function($($argument),*) }),
-            Err(_) => Err($crate::nvml::NvmlError::MissingSymbol(stringify!($function).into())),
-        }
-    }};
 }
-pub(super) use call;
+pub(super) use function;

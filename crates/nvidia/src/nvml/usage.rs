@@ -3,44 +3,40 @@
 use std::collections::BTreeMap;
 
 use gpudra_model::{PciAddress, Usage};
-use nvml_wrapper_sys::bindings::{self as sys, nvmlProcessInfo_v2_t};
+use nvml_wrapper::{
+    enum_wrappers::device::TemperatureSensor, enums::device::UsedGpuMemory, struct_wrappers::device::ProcessInfo,
+};
 
-use super::{NvmlDevice, Result, out, symbols::call};
-
-const MAX_PROCESSES: usize = 512;
-/// NVML's "not available".
-const UNKNOWN_BYTES: u64 = u64::MAX;
+use super::{NvmlDevice, NvmlError, Result, raw};
 
 impl NvmlDevice<'_> {
-    pub(crate) fn usage(self, gpu: PciAddress) -> Usage {
-        let (nvml, handle, sensor) = (self.nvml, self.handle, sys::nvmlTemperatureSensors_enum_NVML_TEMPERATURE_GPU);
-        let rates = out(|rates| call!(nvml.nvmlDeviceGetUtilizationRates(handle, rates)));
-        let milliwatts = out(|power| call!(nvml.nvmlDeviceGetPowerUsage(handle, power)));
-        // A process that both computes and draws is in two lists, with the same bytes.
-        let processes: BTreeMap<_, _> = [
-            processes(|count, all| call!(nvml.nvmlDeviceGetComputeRunningProcesses_v2(handle, count, all))),
-            processes(|count, all| call!(nvml.nvmlDeviceGetGraphicsRunningProcesses_v2(handle, count, all))),
-            processes(|count, all| call!(nvml.nvmlDeviceGetMPSComputeRunningProcesses_v2(handle, count, all))),
-        ]
-        .into_iter()
-        .flatten()
-        .collect();
+    pub(crate) fn usage(&self, gpu: PciAddress) -> Usage {
         Usage {
             gpu,
-            utilization: rates.ok().map(|rates| f64::from(rates.gpu) / 100.0),
-            memory_used: out(|memory| call!(nvml.nvmlDeviceGetMemoryInfo(handle, memory)))
-                .ok()
-                .map(|memory| memory.used),
-            celsius: out(|degrees| call!(nvml.nvmlDeviceGetTemperature(handle, sensor, degrees))).ok().map(f64::from),
-            watts: milliwatts.ok().map(|milliwatts| f64::from(milliwatts) / 1000.0),
-            processes: processes.into_iter().collect(),
+            utilization: self.0.utilization_rates().ok().map(|rates| f64::from(rates.gpu) / 100.0),
+            memory_used: raw::memory(&self.0).ok().map(|memory| memory.used),
+            celsius: self.celsius().ok(),
+            watts: self.0.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1000.0),
+            processes: self.memory_by_process().into_iter().collect(),
         }
     }
-}
 
-fn processes(fill: impl FnOnce(*mut u32, *mut nvmlProcessInfo_v2_t) -> Result<()>) -> Vec<(u32, u64)> {
-    let mut count = MAX_PROCESSES as u32;
-    let all = out(|all: *mut [nvmlProcessInfo_v2_t; MAX_PROCESSES]| fill(&raw mut count, all.cast()));
-    let listed = all.iter().flatten().take(count as usize).map(|process| (process.pid, process.usedGpuMemory));
-    listed.filter(|&(_, bytes)| bytes != UNKNOWN_BYTES).collect()
+    fn celsius(&self) -> Result<f64> {
+        match raw::temperature(&self.0) {
+            Err(NvmlError::MissingSymbol(_)) => Ok(self.0.temperature(TemperatureSensor::Gpu)?.into()),
+            degrees => Ok(degrees?.into()),
+        }
+    }
+
+    /// A process that both computes and draws is in two lists, with the same bytes.
+    fn memory_by_process(&self) -> BTreeMap<u32, u64> {
+        let computing = self.0.running_compute_processes_v2().unwrap_or_default();
+        let drawing = self.0.running_graphics_processes_v2().unwrap_or_default();
+        let mps_clients = raw::mps_processes(&self.0).unwrap_or_default().into_iter().map(ProcessInfo::from);
+        let with_bytes = |process: ProcessInfo| match process.used_gpu_memory {
+            UsedGpuMemory::Used(bytes) => Some((process.pid, bytes)),
+            UsedGpuMemory::Unavailable => None,
+        };
+        computing.into_iter().chain(drawing).chain(mps_clients).filter_map(with_bytes).collect()
+    }
 }

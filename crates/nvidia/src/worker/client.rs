@@ -19,12 +19,12 @@ use gpudra_model::{PciAddress, Signal, SignalSink, lock};
 
 use super::{
     WORKER_COMMAND,
-    protocol::{Message, Question, Request},
+    protocol::{Briefing, Message, Question, Request},
 };
 use crate::nvml::{NvmlError, Result};
 
 /// How long a batch of calls may go without any answer. It starts again with each one, because the driver
-/// attaches to GPUs one at a time, and slowly without persistence mode.
+/// answers for one GPU at a time.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// For a call that hung last time, so that one sick GPU does not slow every survey.
 const SHORT_PATIENCE: Duration = Duration::from_millis(500);
@@ -44,6 +44,7 @@ pub(crate) struct Worker {
 
 #[derive(Default)]
 struct Exchange {
+    is_loaded: bool,
     next_id: u64,
     /// The calls that somebody waits for, with their answers once these have come.
     open: HashMap<u64, Option<Result<serde_json::Value>>>,
@@ -55,7 +56,7 @@ struct Exchange {
 }
 
 impl Worker {
-    pub(crate) fn spawn(library: &Path, signals: SignalSink) -> io::Result<Self> {
+    pub(crate) fn spawn(library: &Path, briefing: &Briefing, signals: SignalSink) -> io::Result<Self> {
         if UNDEAD.load(Relaxed) >= MAX_UNDEAD {
             return Err(io::Error::other("earlier ones are stuck in the kernel driver"));
         }
@@ -70,7 +71,22 @@ impl Worker {
         let worker = Self { child: Some(child), requests: Mutex::new(ours.try_clone()?), exchange: Arc::default() };
         let exchange = Arc::clone(&worker.exchange);
         thread::Builder::new().name("nvml-replies".into()).spawn(move || receive(ours, &exchange, &signals))?;
+        let line = serde_json::to_string(briefing)? + "\n";
+        lock(&worker.requests).write_all(line.as_bytes())?;
         Ok(worker)
+    }
+
+    /// False if NVML's init is still under way after `patience`. It goes on all the same.
+    pub(crate) fn wait_for_init(&self, patience: Duration) -> bool {
+        let is_starting = |exchange: &mut Exchange| !exchange.is_loaded && !exchange.ended;
+        let waited = self.exchange.1.wait_timeout_while(lock(&self.exchange.0), patience, is_starting);
+        !is_starting(&mut waited.unwrap_or_else(PoisonError::into_inner).0)
+    }
+
+    /// Whether its init, or a call that was given up on, may still be inside the driver.
+    pub(crate) fn is_stuck(&self) -> bool {
+        let exchange = lock(&self.exchange.0);
+        !exchange.ended && (!exchange.is_loaded || !exchange.hung.is_empty())
     }
 
     /// Whether a fresh process would serve better.
@@ -166,6 +182,10 @@ impl Drop for Worker {
 fn receive(socket: UnixStream, (exchange, changed): &(Mutex<Exchange>, Condvar), signals: &SignalSink) {
     for message in BufReader::new(socket).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
         match message {
+            Message::Loaded => {
+                lock(exchange).is_loaded = true;
+                changed.notify_all();
+            }
             Message::Reply { id, answer } => {
                 let mut exchange = lock(exchange);
                 exchange.overdue.remove(&id);

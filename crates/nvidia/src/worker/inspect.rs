@@ -11,9 +11,9 @@ fn optional<T>(answer: Result<T>) -> Result<Option<T>> {
 
 /// A query that has worked before keeps its `last` answer, so that a hiccup neither lifts a fault nor hides a GPU
 /// from a rule of the policy. MIG is the exception: there, an old answer is no answer.
-pub(super) fn inspect(gpu: NvmlDevice, last: GpuFacts) -> Result<GpuFacts> {
-    let (mig_enabled, max_mig_devices) =
-        (optional(gpu.mig_enabled())?, optional(gpu.max_mig_devices())?.or(last.max_mig_devices));
+pub(super) fn inspect(gpu: &NvmlDevice, last: GpuFacts) -> Result<GpuFacts> {
+    let mig_enabled = optional(gpu.mig_enabled())?;
+    let max_mig_devices = optional(gpu.max_mig_devices())?.filter(|&count| count > 0).or(last.max_mig_devices);
     let mig_enabled =
         if mig_enabled.is_none() && last.mig_enabled.is_some() { Some(gpu.mig_enabled()?) } else { mig_enabled };
     let mig_slots = if mig_enabled == Some(true) { max_mig_devices.unwrap_or(7) } else { 0 };
@@ -44,7 +44,10 @@ pub(super) fn inspect(gpu: NvmlDevice, last: GpuFacts) -> Result<GpuFacts> {
         addressing_mode: optional(gpu.addressing_mode())?.or(last.addressing_mode),
         compute_capability: optional(gpu.compute_capability())?.or(last.compute_capability),
         cuda_cores: optional(gpu.cuda_cores())?.or(last.cuda_cores),
-        nvlinks: gpu.active_nvlinks().filter_map(nvlink_end).collect(),
+        is_vgpu: optional(gpu.is_vgpu())?.unwrap_or(last.is_vgpu),
+        is_persistent: optional(gpu.is_persistent())?,
+        compute_mode: optional(gpu.compute_mode())?,
+        nvlinks: gpu.active_nvlinks().into_iter().filter_map(nvlink_end).collect(),
         mig_enabled,
         max_mig_devices,
         mig_devices: (0..mig_slots).filter_map(|index| inspect_mig(gpu, index).transpose()).collect::<Result<_>>()?,
@@ -53,18 +56,19 @@ pub(super) fn inspect(gpu: NvmlDevice, last: GpuFacts) -> Result<GpuFacts> {
     })
 }
 
-fn health(gpu: NvmlDevice, last: HealthFacts) -> Result<HealthFacts> {
+fn health(gpu: &NvmlDevice, last: HealthFacts) -> Result<HealthFacts> {
     let (remap_pending, remap_failed) = optional(gpu.remapped_rows())?.unzip();
     Ok(HealthFacts {
         uncorrected_errors: optional(gpu.uncorrected_errors())?,
-        repair_pending: remap_pending.or(optional(gpu.retirement_pending())?).unwrap_or(last.repair_pending),
+        remap_pending: remap_pending.unwrap_or(last.remap_pending),
+        retirement_pending: optional(gpu.retirement_pending())?.unwrap_or(last.retirement_pending),
         remap_failed: remap_failed.unwrap_or(last.remap_failed),
-        needs_recovery: optional(gpu.needs_recovery())?.unwrap_or(last.needs_recovery),
-        fabric_down: optional(gpu.fabric_down())?.unwrap_or(last.fabric_down),
+        recovery_action: optional(gpu.recovery_action())?.unwrap_or(last.recovery_action),
+        fabric: optional(gpu.fabric())?.unwrap_or(last.fabric),
     })
 }
 
-fn inspect_mig(gpu: NvmlDevice, index: u32) -> Result<Option<MigFacts>> {
+fn inspect_mig(gpu: &NvmlDevice, index: u32) -> Result<Option<MigFacts>> {
     let device = match gpu.mig_device(index) {
         Err(error) if error == NvmlError::NOT_FOUND => return Ok(None),
         device => device?,

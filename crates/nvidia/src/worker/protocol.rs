@@ -1,9 +1,21 @@
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use gpudra_model::{PciAddress, Usage, Version};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::nvml::{Profile, Result};
+use crate::nvml::{ComputeMode, Fabric, Profile, Result};
+
+/// The first line that a worker gets.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Briefing {
+    /// The device nodes of the GPUs that it must not open.
+    pub(crate) hidden_nodes: Vec<PathBuf>,
+    /// What an earlier worker last read, for the queries that fail from now on.
+    pub(crate) known: BTreeMap<PciAddress, GpuFacts>,
+}
 
 /// Something to ask the worker, with the type of its answer.
 pub(crate) trait Question: Into<Request> {
@@ -36,7 +48,7 @@ macro_rules! questions {
 }
 
 questions! {
-    /// Loads the library, if that has not happened yet.
+    /// Ask it once the worker has said `Loaded`.
     Start {} -> SystemFacts;
     /// For machines whose PCI bus is hidden.
     Locate { index: u32 } -> Location;
@@ -58,8 +70,16 @@ pub(crate) enum GpuChange {
 /// From the worker.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message {
-    Reply { id: u64, answer: Result<serde_json::Value> },
-    Xid { gpu: PciAddress, xid: u32 },
+    /// NVML's init has ended, well or badly.
+    Loaded,
+    Reply {
+        id: u64,
+        answer: Result<serde_json::Value>,
+    },
+    Xid {
+        gpu: PciAddress,
+        xid: u32,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,6 +106,9 @@ pub(crate) struct GpuFacts {
     pub(crate) addressing_mode: Option<u32>,
     pub(crate) compute_capability: Option<Version>,
     pub(crate) cuda_cores: Option<u32>,
+    pub(crate) is_vgpu: bool,
+    pub(crate) is_persistent: Option<bool>,
+    pub(crate) compute_mode: Option<ComputeMode>,
     pub(crate) nvlinks: BTreeSet<NvlinkEnd>,
     /// `None` on a GPU without MIG.
     pub(crate) mig_enabled: Option<bool>,
@@ -96,13 +119,14 @@ pub(crate) struct GpuFacts {
     pub(crate) health: HealthFacts,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct HealthFacts {
     pub(crate) uncorrected_errors: Option<u64>,
-    pub(crate) repair_pending: bool,
+    pub(crate) remap_pending: bool,
+    pub(crate) retirement_pending: bool,
     pub(crate) remap_failed: bool,
-    pub(crate) needs_recovery: bool,
-    pub(crate) fabric_down: bool,
+    pub(crate) recovery_action: u32,
+    pub(crate) fabric: Fabric,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

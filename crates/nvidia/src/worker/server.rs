@@ -1,5 +1,5 @@
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     io::{self, BufRead, BufReader, Write},
     os::{fd::AsFd, unix::net::UnixStream},
     path::PathBuf,
@@ -12,19 +12,18 @@ use gpudra_model::{PciAddress, lock};
 use serde::Serialize;
 
 use super::{
+    hiding::hide,
     inspect::inspect,
     protocol::{
-        Change, GpuChange, GpuFacts, Inspect, IsComputing, Locate, Location, Measure, Message, Request, SystemFacts,
+        Briefing, Change, GpuChange, GpuFacts, Inspect, IsComputing, Locate, Location, Measure, Message, Request,
+        SystemFacts,
     },
 };
-use crate::nvml::{EventSet, Nvml, NvmlDevice, NvmlError, Result};
+use crate::nvml::{Nvml, NvmlDevice, NvmlError, Result, XidWatch};
 
 struct Server {
-    library: PathBuf,
     nvml: OnceLock<Result<Nvml>>,
-    events: OnceLock<Option<EventSet<'static>>>,
-    /// By token.
-    watched: Mutex<HashMap<usize, PciAddress>>,
+    watched: Mutex<HashSet<PciAddress>>,
     histories: Mutex<HashMap<PciAddress, History>>,
     parent: Mutex<UnixStream>,
 }
@@ -39,17 +38,29 @@ struct History {
 /// The worker process: answers its parent until the parent goes away.
 pub fn serve(library: PathBuf) -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (nvml, events, watched, histories) = Default::default();
-    // Never freed: threads that hang in the library cannot be joined.
-    let server: &Server = Box::leak(Box::new(Server {
-        library,
-        nvml,
-        events,
-        watched,
-        histories,
-        parent: Mutex::new(socket.try_clone()?),
-    }));
-    for line in BufReader::new(socket).lines() {
+    let parent = Mutex::new(socket.try_clone()?);
+    let mut lines = BufReader::new(socket).lines();
+    let Some(briefing) = lines.next() else { return Ok(()) };
+    let Briefing { hidden_nodes, known } = serde_json::from_str(&briefing?)?;
+    match hide(&hidden_nodes) {
+        // Only root can hide a GPU. Anybody else is running a command that ends in a moment.
+        Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
+            eprintln!("gpudra: NVML will keep {hidden_nodes:?} open, because they cannot be hidden from it: {error}");
+        }
+        _ => {}
+    }
+
+    let history = |(gpu, facts)| (gpu, History { last_facts: Some(facts), ..History::default() });
+    let histories = Mutex::new(known.into_iter().map(history).collect());
+    // It is never freed, because threads that hang in the library cannot be joined.
+    let server: &Server =
+        Box::leak(Box::new(Server { nvml: OnceLock::new(), watched: Mutex::default(), histories, parent }));
+    // This thread goes on reading meanwhile, so that the process ends with its parent however long the init takes.
+    thread::Builder::new().spawn(move || {
+        server.nvml.get_or_init(|| Nvml::load(&library));
+        server.send(&Message::Loaded)
+    })?;
+    for line in lines {
         let (id, request) = serde_json::from_str(&line?)?;
         // A thread each, so that a call which never returns holds up no other.
         thread::Builder::new().spawn(move || server.send(&Message::Reply { id, answer: server.answer(request) }))?;
@@ -64,7 +75,7 @@ impl Server {
     }
 
     fn answer(&'static self, request: Request) -> Result<serde_json::Value> {
-        let nvml = self.nvml.get_or_init(|| Nvml::load(&self.library)).as_ref().map_err(Clone::clone)?;
+        let nvml = self.nvml.wait().as_ref().map_err(Clone::clone)?;
         match request {
             Request::Start(_) => json(SystemFacts {
                 driver_version: nvml.driver_version().ok(),
@@ -77,8 +88,8 @@ impl Server {
             }
             Request::Inspect(Inspect { gpu: address }) => {
                 let gpu = nvml.gpu(address)?;
-                self.watch(nvml, gpu, address);
-                json(self.inspect(gpu, address)?)
+                self.watch(&gpu, address);
+                json(self.inspect(&gpu, address)?)
             }
             Request::IsComputing(IsComputing { gpu }) => json(nvml.gpu(gpu)?.is_computing()?),
             Request::Measure(Measure { gpu }) => json(nvml.gpu(gpu)?.usage(gpu)),
@@ -86,7 +97,7 @@ impl Server {
         }
     }
 
-    fn inspect(&self, gpu: NvmlDevice, address: PciAddress) -> Result<GpuFacts> {
+    fn inspect(&self, gpu: &NvmlDevice, address: PciAddress) -> Result<GpuFacts> {
         let before = lock(&self.histories).entry(address).or_default().clone();
         let facts = inspect(gpu, before.last_facts.clone().unwrap_or_default());
         let mut histories = lock(&self.histories);
@@ -98,7 +109,7 @@ impl Server {
         }
     }
 
-    fn change(&self, gpu: NvmlDevice, address: PciAddress, change: GpuChange) -> Result<()> {
+    fn change(&self, mut gpu: NvmlDevice, address: PciAddress, change: GpuChange) -> Result<()> {
         lock(&self.histories).entry(address).or_default().changes_begun += 1;
         let outcome = match change {
             GpuChange::Mig(enabled) => gpu.set_mig(enabled),
@@ -110,28 +121,23 @@ impl Server {
         outcome
     }
 
-    /// A GPU without events is still polled.
-    fn watch(&'static self, nvml: &'static Nvml, gpu: NvmlDevice, address: PciAddress) {
-        let start = || {
-            let events = nvml.event_set().ok()?;
-            thread::Builder::new().spawn(move || self.forward(events)).ok().map(|_| events)
-        };
-        if lock(&self.watched).insert(gpu.token(), address).is_none()
-            && self.events.get_or_init(start).is_none_or(|events| events.watch(gpu).is_err())
-        {
-            lock(&self.watched).remove(&gpu.token());
+    /// If the watch cannot be started, the GPU is still polled, and the next inspection tries again.
+    fn watch(&'static self, gpu: &NvmlDevice<'static>, address: PciAddress) {
+        if !lock(&self.watched).insert(address) {
+            return;
+        }
+        let forward = |watch| thread::Builder::new().spawn(move || self.forward(&watch, address));
+        if !gpu.watch_xids().is_ok_and(|watch| forward(watch).is_ok()) {
+            lock(&self.watched).remove(&address);
         }
     }
 
-    fn forward(&self, events: EventSet) -> io::Result<()> {
+    fn forward(&self, watch: &XidWatch, gpu: PciAddress) -> io::Result<()> {
         loop {
-            match events.next_xid() {
-                Ok((token, xid)) => {
-                    let gpu = lock(&self.watched).get(&token).copied();
-                    gpu.map_or(Ok(()), |gpu| self.send(&Message::Xid { gpu, xid }))?;
-                }
+            match watch.next_xid() {
+                Ok(xid) => self.send(&Message::Xid { gpu, xid })?,
                 Err(error) if error == NvmlError::TIMEOUT => {}
-                // With a GPU lost, or none registered yet, the wait fails at once.
+                // The wait for a lost GPU fails at once.
                 Err(_) => thread::sleep(Duration::from_millis(500)),
             }
         }

@@ -1,5 +1,7 @@
 //! The device nodes of an NVIDIA GPU. The kernel makes none of them, so those that are missing are made here.
 
+use std::path::PathBuf;
+
 use gpudra_host::{
     DeviceNumber, Host,
     sysfs::{self, Fields},
@@ -62,4 +64,45 @@ pub(crate) fn device_nodes(host: &Host, dev_root: &Host, device: &Device) -> Res
         nodes.extend(drm.iter().filter_map(|name| host.dri_node(name).ok()));
     }
     Ok(nodes)
+}
+
+/// Makes every node that the driver of `host` has now in the `/dev` of `own`, which takes root. It is for a process
+/// that runs the driver's programs in a container of its own. Call it again after MIG instances have changed.
+pub(crate) fn make_all_nodes(host: &Host, own: &Host) -> Result<(), Problem> {
+    let majors = host.char_majors();
+    let make = |path: &str, drivers: &[&str], minor, mode| match majors.of(drivers) {
+        Some(major) => own.ensure_node(path, DeviceNumber { major, minor }, mode).map(drop),
+        // The module is not loaded, or this is a sandbox, which has its nodes made for it.
+        None => Ok(()),
+    };
+    make("/dev/nvidiactl", FRONTEND, CONTROL_MINOR, 0o666)?;
+    make("/dev/nvidia-uvm", UVM, 0, 0o666)?;
+    make("/dev/nvidia-uvm-tools", UVM, 1, 0o666)?;
+
+    let gpus = host.local("/proc/driver/nvidia/gpus");
+    for address in sysfs::names(&gpus) {
+        if let Some(minor) = Fields::read(gpus.join(address).join("information")).get("Device Minor") {
+            make(&format!("/dev/nvidia{minor}"), FRONTEND, minor, 0o666)?;
+        }
+    }
+    for access in instance_access_files(host) {
+        if let Some(minor) = Fields::read(access).get("DeviceFileMinor") {
+            make(&format!("/dev/nvidia-caps/nvidia-cap{minor}"), CAPS, minor, 0o444)?;
+        }
+    }
+    Ok(())
+}
+
+/// The files that name the capability of each GPU instance and each compute instance.
+fn instance_access_files(host: &Host) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for (_, gpu) in sysfs::numbered(host.local("/proc/driver/nvidia/capabilities"), "gpu") {
+        for (_, gpu_instance) in sysfs::numbered(gpu.join("mig"), "gi") {
+            files.push(gpu_instance.join("access"));
+            for (_, compute_instance) in sysfs::numbered(&gpu_instance, "ci") {
+                files.push(compute_instance.join("access"));
+            }
+        }
+    }
+    files
 }

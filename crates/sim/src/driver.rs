@@ -114,10 +114,12 @@ pub(crate) fn files(state: &State) -> Result<Tree> {
     }
     for tool in TOOLS {
         let bytes = match tool {
-            "nvidia-smi" | "nvidia-cuda-mps-control" => beside_us(SIMULATED_TOOLS)?,
+            "nvidia-smi" | "nvidia-cuda-mps-control" | "nvidia-cuda-mps-server" => beside_us(SIMULATED_TOOLS)?,
             _ => format!("#!/bin/sh\necho 'This is a stand-in for {tool}, from gpudra-sim.'\n").into_bytes(),
         };
-        tree.file(format!("{root}{bin}{tool}"), bytes, 0o755);
+        let is_in_sbin = tool == "nvidia-cuda-mps-server" && driver.layout == Layout::Debian;
+        let folder = if is_in_sbin { "usr/sbin/" } else { bin };
+        tree.file(format!("{root}{folder}{tool}"), bytes, 0o755);
     }
     for (file, library) in ICD_FILES {
         let json = serde_json::json!({"file_format_version": "1.0.0", "ICD": {"library_path": library}});

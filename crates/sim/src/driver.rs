@@ -51,15 +51,21 @@ const LIBRARIES: [(&str, Option<u32>); 37] = [
     ("libnvidia-pkcs11-openssl3", None),
     ("libnvidia-present", None),
 ];
-const TOOLS: [&str; 7] = [
-    "nvidia-smi",
-    "nvidia-debugdump",
-    "nvidia-persistenced",
-    "nvidia-cuda-mps-control",
-    "nvidia-cuda-mps-server",
-    "nvidia-imex",
-    "nvidia-imex-ctl",
+/// The libraries for which NVIDIA's installer also makes the link that a linker wants.
+const FOR_LINKING: [&str; 7] = [
+    "libcuda",
+    "libnvcuvid",
+    "libnvidia-allocator",
+    "libnvidia-encode",
+    "libnvidia-ml",
+    "libnvidia-opticalflow",
+    "libnvidia-ptxjitcompiler",
 ];
+/// The programs that do something here.
+const SIMULATED_PROGRAMS: [&str; 4] = ["smi", "modprobe", "cuda-mps-control", "cuda-mps-server"];
+/// Those that only exist. Some of them are of no use in a container.
+const IDLE_PROGRAMS: [&str; 8] =
+    ["bug-report.sh", "debugdump", "imex", "imex-ctl", "ngx-updater", "persistenced", "powerd", "xconfig"];
 const ICD_FILES: [(&str, &str); 9] = [
     ("vulkan/icd.d/nvidia_icd.json", "libGLX_nvidia.so.0"),
     ("vulkan/implicit_layer.d/nvidia_layers.json", "libGLX_nvidia.so.0"),
@@ -99,12 +105,16 @@ pub(crate) fn files(state: &State) -> Result<Tree> {
         if soname != file {
             tree.literal_link(format!("{root}{lib}/{soname}"), &file);
         }
+        if FOR_LINKING.contains(&name) {
+            tree.literal_link(format!("{root}{lib}/{name}.so"), &soname);
+        }
         if soname != file && driver.layout == Layout::Debian {
             // The absolute links of update-alternatives, which lead nowhere unless they are read as the host would.
             tree.literal_link(format!("etc/alternatives/nvidia--{soname}"), format!("/{lib}/{soname}"));
             tree.literal_link(format!("{multiarch}/{soname}"), format!("/etc/alternatives/nvidia--{soname}"));
         }
     }
+    tree.literal_link(format!("{root}{lib}/gbm/nvidia-drm_gbm.so"), "../libnvidia-allocator.so.1");
     // Real hosts have theirs here too. Whatever picks it up in place of its own cannot run.
     tree.file(format!("{root}{lib}/libc.so.6"), stub_library("libc.so.6"), 0o755);
     if driver.layout == Layout::Runfile {
@@ -112,14 +122,15 @@ pub(crate) fn files(state: &State) -> Result<Tree> {
         library[4] = 1; // ELFCLASS32
         tree.file(format!("usr/lib/libcuda.so.{version}"), library, 0o755);
     }
-    for tool in TOOLS {
-        let bytes = match tool {
-            "nvidia-smi" | "nvidia-cuda-mps-control" | "nvidia-cuda-mps-server" => beside_us(SIMULATED_TOOLS)?,
-            _ => format!("#!/bin/sh\necho 'This is a stand-in for {tool}, from gpudra-sim.'\n").into_bytes(),
-        };
-        let is_in_sbin = tool == "nvidia-cuda-mps-server" && driver.layout == Layout::Debian;
+    let simulated = beside_us(SIMULATED_TOOLS)?;
+    for program in SIMULATED_PROGRAMS {
+        let is_in_sbin = program == "cuda-mps-server" && driver.layout == Layout::Debian;
         let folder = if is_in_sbin { "usr/sbin/" } else { bin };
-        tree.file(format!("{root}{folder}{tool}"), bytes, 0o755);
+        tree.file(format!("{root}{folder}nvidia-{program}"), simulated.clone(), 0o755);
+    }
+    for program in IDLE_PROGRAMS {
+        let script = format!("#!/bin/sh\necho 'This is a stand-in for nvidia-{program}, from gpudra-sim.'\n");
+        tree.file(format!("{root}{bin}nvidia-{program}"), script.into_bytes(), 0o755);
     }
     for (file, library) in ICD_FILES {
         let json = serde_json::json!({"file_format_version": "1.0.0", "ICD": {"library_path": library}});

@@ -1,5 +1,6 @@
 //! The programs of a simulated machine's NVIDIA driver. The name of its file says which one it is.
 
+mod modprobe;
 mod mps;
 mod smi;
 
@@ -13,6 +14,7 @@ fn main() -> Result<ExitCode> {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
     match program.file_name().and_then(|name| name.to_str()) {
+        Some("nvidia-modprobe") => modprobe::main(&arguments),
         Some("nvidia-smi") => smi::main(&arguments),
         Some("nvidia-cuda-mps-control") => mps::control(&arguments),
         _ => bail!("{} is no program of NVIDIA's driver", program.display()),

@@ -1,7 +1,7 @@
 use std::{
     fs::{self, Permissions},
     io,
-    os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, symlink},
+    os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, chown, symlink},
     path::Path,
     str::FromStr,
 };
@@ -24,6 +24,24 @@ impl FromStr for DeviceNumber {
     fn from_str(text: &str) -> Result<Self, ()> {
         let (major, minor) = text.split_once(':').ok_or(())?;
         Ok(Self { major: major.parse().map_err(drop)?, minor: minor.parse().map_err(drop)? })
+    }
+}
+
+/// How a driver wants its nodes to be made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeRules {
+    pub mode: u32,
+    /// Without them, a node is its maker's.
+    pub user: Option<u32>,
+    pub group: Option<u32>,
+    /// False where the administrator makes the nodes.
+    pub may_create: bool,
+}
+
+impl NodeRules {
+    pub fn with_mode(mode: u32) -> Self {
+        Self { mode, user: None, group: None, may_create: true }
     }
 }
 
@@ -61,41 +79,74 @@ impl Host {
 
     /// Like [`Host::existing_node`], for drivers that leave it to user space to create their nodes.
     pub fn ensure_node(&self, path: &str, number: DeviceNumber, mode: u32) -> Result<DeviceNode, Problem> {
-        let link = format!("/dev/char/{}:{}", number.major, number.minor);
-        let to_be_made = |path: &str, lack: &str| {
-            Err(Problem::new(
-                Reason::DeviceNodeNotCreated,
-                format!("{} is missing{lack}", self.on_node(path).display()),
-            ))
-        };
-        let local = self.local(path);
-        if !local.exists() {
-            if !self.creates_nodes {
-                return to_be_made(path, "");
-            }
-            if let Err(error) = make_node(&local, number, mode)
-                && error.kind() != io::ErrorKind::AlreadyExists
-            {
-                let cause = format!("{} is missing and cannot be created: {error}", self.on_node(path).display());
-                return Err(Problem::new(Reason::DeviceNodeMissing, cause));
-            }
+        self.ensure_node_in(self, path, number, NodeRules::with_mode(mode))
+    }
+
+    /// Like [`Host::ensure_node`], for a node in the `/dev` of `tree`, which is this host or a driver container on it.
+    pub fn ensure_node_in(
+        &self,
+        tree: &Host,
+        path: &str,
+        number: DeviceNumber,
+        rules: NodeRules,
+    ) -> Result<DeviceNode, Problem> {
+        let host_path = tree.on_node(path);
+        if rules.may_create {
+            tree.create_node(path, number, rules)?;
         }
-        // systemd finds a container's devices by these links at each reload, and udev makes none for this driver.
-        if fs::symlink_metadata(self.local(&link)).is_err() && self.local("/dev/char").is_dir() {
-            if !self.creates_nodes {
-                return to_be_made(&link, ", so a reload of systemd would take the GPU from its containers");
-            }
-            match symlink(path.replacen("/dev", "..", 1), self.local(&link)) {
-                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
-                    tracing::warn!(
-                        "cannot create {link}, so a reload of systemd may take {path} from containers: {error}"
-                    );
-                }
-                _ => {}
-            }
-        }
+        self.link_by_number(&host_path, number)?;
         let DeviceNumber { major, minor } = number;
-        Ok(DeviceNode { container_path: path.into(), host_path: self.on_node(path), major, minor })
+        Ok(DeviceNode { container_path: path.into(), host_path, major, minor })
+    }
+
+    fn create_node(&self, path: &str, number: DeviceNumber, rules: NodeRules) -> Result<(), Problem> {
+        let (local, host_path) = (self.local(path), self.on_node(path));
+        if let Ok(present) = fs::metadata(&local) {
+            // A module may get another major each time that it is loaded.
+            let is_stale =
+                present.file_type().is_char_device() && present.rdev() != makedev(number.major, number.minor);
+            // Containers get the number from the spec, so a stale node that stays does them no harm.
+            if !is_stale || !self.creates_nodes || fs::remove_file(&local).is_err() {
+                return Ok(());
+            }
+        }
+        if !self.creates_nodes {
+            return Err(Problem::new(Reason::DeviceNodeNotCreated, format!("{} is missing", host_path.display())));
+        }
+        match make_node(&local, number, rules) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                let cause = format!("{} is missing and cannot be created: {error}", host_path.display());
+                Err(Problem::new(Reason::DeviceNodeMissing, cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// systemd finds a container's devices by the links in the host's `/dev/char` at each reload, and udev makes none
+    /// for a driver that does not tell it of its nodes.
+    fn link_by_number(&self, host_path: &Path, number: DeviceNumber) -> Result<(), Problem> {
+        let link = format!("/dev/char/{}:{}", number.major, number.minor);
+        if fs::symlink_metadata(self.local(&link)).is_ok() || !self.local("/dev/char").is_dir() {
+            return Ok(());
+        }
+        if !self.creates_nodes {
+            let link = self.on_node(link);
+            let cause =
+                format!("{} is missing, so a reload of systemd would take the GPU from its containers", link.display());
+            return Err(Problem::new(Reason::DeviceNodeNotCreated, cause));
+        }
+        let within = host_path.strip_prefix(&self.root).unwrap_or(host_path);
+        let target = match within.strip_prefix("dev") {
+            Ok(name) => Path::new("..").join(name),
+            Err(_) => Path::new("../..").join(within),
+        };
+        if let Err(error) = symlink(target, self.local(&link))
+            && error.kind() != io::ErrorKind::AlreadyExists
+        {
+            let node = host_path.display();
+            tracing::warn!("cannot create {link}, so a reload of systemd may take {node} from containers: {error}");
+        }
+        Ok(())
     }
 
     /// A node in `/dev/dri`, by its name: `card1` or `renderD128`.
@@ -105,9 +156,15 @@ impl Host {
     }
 }
 
-fn make_node(path: &Path, number: DeviceNumber, mode: u32) -> io::Result<()> {
+fn make_node(path: &Path, number: DeviceNumber, rules: NodeRules) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), makedev(number.major, number.minor))?;
-    // Set apart from mknod, which obeys the umask.
-    fs::set_permissions(path, Permissions::from_mode(mode))
+    // The mode is set apart from mknod, which obeys the umask.
+    let finished = chown(path, rules.user, rules.group)
+        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(rules.mode)));
+    if finished.is_err() {
+        // The next attempt would take it for a good node.
+        let _ = fs::remove_file(path);
+    }
+    finished
 }

@@ -2,6 +2,7 @@
 
 mod device_node;
 mod files;
+mod other_gpus;
 mod pci;
 pub mod sysfs;
 pub mod uevent;
@@ -12,7 +13,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-pub use device_node::{DeviceNumber, Majors};
+pub use device_node::{DeviceNumber, Majors, NodeRules};
 pub use files::replace_file;
 pub use pci::{Bus, PciGpu};
 
@@ -37,6 +38,11 @@ impl Host {
     /// For a diagnosis, which reports a missing device node instead of creating it.
     pub fn untouched(self) -> Self {
         Self { creates_nodes: false, ..self }
+    }
+
+    /// Whether this is for a diagnosis, which must change nothing.
+    pub fn is_untouched(&self) -> bool {
+        !self.creates_nodes
     }
 
     /// The node's own `/`, also where this tree is a simulated machine on it.

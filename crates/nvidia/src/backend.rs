@@ -13,11 +13,10 @@ use gpudra_model::{
 
 use crate::{
     describe,
-    driver_files::driver_files,
     installation::{Installation, kernel_module_version},
     mps, nodes,
     nvml::NvmlError,
-    steps,
+    serving, steps, unsupported,
     worker::{Inspect, Locate, Measure, Start, Worker},
 };
 
@@ -87,6 +86,7 @@ impl Nvidia {
     ) -> Result<(), Problem> {
         // An old worker goes on watching for XIDs until the new one does.
         let _previous = self.session();
+        nodes::make_nodes_for_nvml(&self.host);
         let session = self.session_for(driver, gpus.keys().copied().collect())?;
         let Session { driver, worker, .. } = &*session;
         let system = worker.ask(Start {}).map_err(|error| self.library_problem(driver, &error))?;
@@ -120,15 +120,14 @@ impl Nvidia {
                     let information = self.host.local(format!("/proc/driver/nvidia/gpus/{address}/information"));
                     facts.minor = facts.minor.or_else(|| Fields::read(information).get("Device Minor"));
                     survey.readings.extend(describe::readings(&facts.health).map(|reading| (address, reading)));
-                    survey.readings.extend(nodes::missing_module(&self.host).map(|reading| (address, reading)));
                     survey.gpus.push(describe::gpu(pci, &system, &facts, link_groups.remove(&address)));
                 }
                 Err(error) => survey.problems.push(unresponsive(&error).on(address)),
             }
         }
 
-        let version = driver.version.as_ref().or(system.driver_version.as_ref());
-        survey.driver_files = driver_files(&self.host, driver, version.map_or("1", String::as_str));
+        unsupported::check_count(system.gpu_count, survey);
+        serving::complete(driver, system.driver_version.as_deref(), survey);
         Ok(())
     }
 
@@ -150,6 +149,7 @@ impl Backend for Nvidia {
     fn survey(&self, wanted: &dyn Fn(&PciFunction) -> bool) -> Survey {
         let bus = self.host.bus(Vendor::Nvidia, &["nvidia"], wanted);
         let mut survey = bus.survey;
+        unsupported::check_host(&self.host, wanted, &mut survey);
         let gpus: Functions = bus.usable.into_iter().map(|pci| (pci.function.address, pci.function)).collect();
         let addresses: Vec<_> = gpus.keys().copied().collect();
 

@@ -1,9 +1,14 @@
-//! Finds the host's NVIDIA driver among the places where installers put it.
+//! Finds the host's NVIDIA driver as the host's own programs would.
+
+mod libraries;
+mod loader;
+mod manifests;
+pub(crate) mod names;
+mod tree;
 
 use std::{
     collections::HashSet,
-    env::{self, consts::ARCH},
-    fs,
+    env, fs, iter,
     os::unix::{fs::MetadataExt, process::CommandExt},
     path::{Path, PathBuf},
     process::Command,
@@ -12,20 +17,39 @@ use std::{
 use gpudra_host::{Host, sysfs};
 use gpudra_model::{Problem, Reason, Version};
 
-use crate::{driver_files::TOOL_DIRS, elf};
+use self::names::file_name;
+pub(crate) use self::{libraries::Libraries, manifests::Manifest, tree::DriverTree};
+use crate::elf;
 
-/// A driver container, GKE, then the host itself: packages, the runfile and Talos.
+/// A driver container, GKE, then the host itself.
 const ROOTS: [&str; 3] = ["/run/nvidia/driver", "/home/kubernetes/bin/nvidia", "/"];
 const NVML: &str = "libnvidia-ml.so.";
+pub(crate) const LIBCUDA: &str = "libcuda.so.1";
+/// The usual `PATH`, then Flatcar's, Bottlerocket's and that of NixOS.
+pub(crate) const PROGRAM_FOLDERS: [&str; 9] = [
+    "/usr/bin",
+    "/usr/sbin",
+    "/usr/local/bin",
+    "/bin",
+    "/sbin",
+    "/usr/local/sbin",
+    "/opt/bin",
+    "/usr/libexec/nvidia/tesla/bin",
+    "/run/current-system/sw/bin",
+];
 
 /// One version of the driver's files, in one tree.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Installation {
+    /// The driver's root, or the host if NVML's links lead out of that.
     pub(crate) root: Host,
     /// NVML's own file, within `root`.
     pub(crate) nvml: PathBuf,
     /// As in the libraries' names: `545.23.08`.
     pub(crate) version: Option<String>,
+    pub(crate) tree: DriverTree,
+    /// The host's folder that holds NVML's own file.
+    home: PathBuf,
     /// Changes when the file is replaced by another of the same name.
     stamp: (u64, i64, i64),
 }
@@ -33,55 +57,101 @@ pub(crate) struct Installation {
 impl Installation {
     /// Hosts keep leftovers of other versions, so the one that matches the kernel module is preferred.
     pub(crate) fn find(host: &Host, driver_root: Option<&Path>) -> Result<Self, Problem> {
-        let roots = driver_root.map_or(ROOTS.map(Path::new).to_vec(), |root| vec![root]);
-        let roots: Vec<_> = roots.into_iter().map(|root| host.subtree(root)).collect();
-        let found: Vec<_> = roots.iter().flat_map(Self::all_in).collect();
+        let tops = driver_root.map_or(ROOTS.map(Path::new).to_vec(), |root| vec![root]);
+        let trees: Vec<_> = tops.into_iter().map(|top| DriverTree::new(host, top)).collect();
         let kernel = kernel_module_version(host);
-        let best = found.iter().find(|found| kernel.is_some() && found.version == kernel).or(found.first());
-        best.cloned().ok_or_else(|| {
-            let roots = listed(roots.iter().map(|root| root.on_node("/")));
-            let folders = listed(standard_library_dirs());
-            let cause = format!("no 64-bit {NVML}1 below {roots}; tried {folders} and the folders in ld.so.conf.d");
+
+        let mut first = None;
+        for tree in trees.iter().filter(|tree| host.local(&tree.top).is_dir()) {
+            for found in Self::all_in(tree) {
+                if kernel.is_none() || found.version == kernel {
+                    return Ok(found);
+                }
+                first.get_or_insert(found);
+            }
+        }
+        first.ok_or_else(|| {
+            let roots = listed(trees.iter().map(|tree| host.on_node(&tree.top)));
+            let folders = listed(loader::default_folders());
+            let cause = format!(
+                "no 64-bit {NVML}1 below {roots}; tried ld.so.cache, the folders that ld.so.conf and the driver's ICD \
+                 files name, and {folders}"
+            );
             Problem::new(Reason::LibraryMissing, cause)
         })
     }
 
     /// One of the driver's programs, set up to run from this process: the loader would not find the driver's libraries.
     pub(crate) fn tool(&self, name: &str) -> Option<Command> {
-        let path = TOOL_DIRS.iter().find_map(|dir| self.root.resolve(Path::new(dir).join(name)))?;
-        let mut command = Command::new(self.root.local(path));
+        let mut command = Command::new(self.tree.host.local(self.program(name)?));
         // Not LD_LIBRARY_PATH: those folders may also hold the host's libc, which this image's loader cannot run.
         let libraries = [Some(self.root.local(&self.nvml)), self.libcuda()].into_iter().flatten();
         command.arg0(name).env("LD_PRELOAD", env::join_paths(libraries).ok()?);
         Some(command)
     }
 
-    /// As this process can open it.
-    pub(crate) fn libcuda(&self) -> Option<PathBuf> {
-        let name = format!("libcuda.so.{}", self.version.as_deref().unwrap_or("1"));
-        let mut files = library_dirs(&self.root)
-            .into_iter()
-            .filter_map(|dir| Some(self.root.local(self.root.resolve(dir.join(&name))?)));
-        files.find(|file| elf::native_library(file).is_some())
+    /// The host's file for one of the driver's programs.
+    pub(crate) fn program(&self, name: &str) -> Option<PathBuf> {
+        let on_path = PROGRAM_FOLDERS.iter().map(|folder| self.tree.at(folder));
+        // A driver with a prefix of its own has its programs there, and Debian has a folder for each series.
+        let own = [self.home.with_file_name("bin"), self.tree.at("/usr/lib/nvidia").join(file_name(&self.home))];
+        let file = on_path.chain(own).find_map(|folder| self.tree.file(folder.join(name)))?;
+        // NixOS makes its programs ask for a loader in its store, and keeps an unchanged copy for containers.
+        let unchanged = file.with_file_name("").with_file_name("origBin").join(name);
+        self.tree.file(unchanged).or(Some(file))
     }
 
-    fn all_in(root: &Host) -> Vec<Self> {
-        let candidate = |path: PathBuf| {
-            let nvml = root.resolve(path)?;
-            let local = root.local(&nvml);
-            elf::native_library(&local)?;
-            let suffix = nvml.file_name()?.to_str()?.strip_prefix(NVML);
-            let version = suffix.filter(|suffix| suffix.contains('.')).map(str::to_owned);
-            let stamp = fs::metadata(local).map(|file| (file.ino(), file.ctime(), file.ctime_nsec())).ok()?;
-            Some(Self { root: root.clone(), nvml, version, stamp })
+    /// As this process can open it.
+    pub(crate) fn libcuda(&self) -> Option<PathBuf> {
+        self.library(LIBCUDA)
+    }
+
+    /// One of the driver's libraries, as this process can open it.
+    pub(crate) fn library(&self, soname: &str) -> Option<PathBuf> {
+        let version = self.version.clone().or_else(|| kernel_module_version(&self.tree.host));
+        let libraries = self.libraries(&self.manifests(), version.as_deref());
+        libraries.named(soname).map(|library| self.tree.host.local(&library.file))
+    }
+
+    pub(crate) fn manifests(&self) -> Vec<Manifest> {
+        manifests::find(&self.tree)
+    }
+
+    /// Files that carry another version than `version` are leftovers, and are passed over.
+    pub(crate) fn libraries(&self, manifests: &[Manifest], version: Option<&str>) -> Libraries {
+        let mut folders = loader::folders(&self.tree);
+        folders.push(self.home.clone());
+        folders.extend(manifest_folders(&self.tree, manifests));
+        Libraries::find(&self.tree, folders, version)
+    }
+
+    /// In the loader's order. Each folder is read only if those before it had nothing that fits.
+    fn all_in(tree: &DriverTree) -> impl Iterator<Item = Self> {
+        let named_by_manifests = iter::once_with(|| manifest_folders(tree, &manifests::find(tree))).flatten();
+        let mut seen = HashSet::new();
+        let folders = loader::folders(tree).into_iter().chain(named_by_manifests);
+        let folders = folders.filter_map(|folder| tree.follow(folder)).filter(move |found| seen.insert(found.clone()));
+        folders.flat_map(|folder| nvml_files(tree, &folder)).filter_map(|path| Self::with_nvml_at(tree, &path))
+    }
+
+    fn with_nvml_at(tree: &DriverTree, path: &Path) -> Option<Self> {
+        let file = tree.follow(path).filter(|file| !libraries::is_stub(file))?;
+        let local = tree.host.local(&file);
+        elf::native_library(&local)?;
+        let metadata = fs::metadata(local).ok()?;
+        let version = names::driver_version(file_name(&file)).or(names::driver_version(file_name(path)));
+        let (root, nvml) = match file.strip_prefix(&tree.top) {
+            Ok(within) => (&tree.inner, Path::new("/").join(within)),
+            Err(_) => (&tree.host, file.clone()),
         };
-        let in_dir = |dir: PathBuf| {
-            sysfs::names(root.local(&dir))
-                .into_iter()
-                .filter(|name| name.starts_with(NVML))
-                .map(move |name| dir.join(name))
-        };
-        library_dirs(root).into_iter().flat_map(in_dir).filter_map(candidate).collect()
+        Some(Self {
+            root: root.clone(),
+            nvml,
+            version: version.map(str::to_owned),
+            tree: tree.clone(),
+            home: file.parent()?.to_owned(),
+            stamp: (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
+        })
     }
 }
 
@@ -94,26 +164,24 @@ pub(crate) fn kernel_module_version(host: &Host) -> Option<String> {
     })
 }
 
-fn standard_library_dirs() -> Vec<PathBuf> {
-    let multiarch = format!("/usr/lib/{ARCH}-linux-gnu");
-    let dirs = [&multiarch, "/usr/lib64", "/lib64", "/usr/lib", "/usr/local/glibc/usr/lib", "/usr/local/lib"];
-    dirs.map(PathBuf::from).into()
+/// Sorted, so that the soname comes first.
+fn nvml_files(tree: &DriverTree, folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(tree.host.local(folder)).into_iter().flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    let mut files: Vec<_> = names.filter(|name| name.starts_with(NVML)).map(|name| folder.join(name)).collect();
+    files.sort();
+    files
 }
 
-/// The folders of `root` that may hold the driver's libraries, with links resolved.
-pub(crate) fn library_dirs(root: &Host) -> Vec<PathBuf> {
-    let entries = |dir: PathBuf| {
-        let names = root.resolve(&dir).map(|dir| sysfs::names(root.local(dir))).unwrap_or_default();
-        names.into_iter().map(move |name| dir.join(name))
-    };
-    let mut dirs = standard_library_dirs();
-    // Debian keeps each driver series in a folder of its own: nvidia/current, nvidia/tesla-470.
-    dirs.extend(entries(format!("/usr/lib/{ARCH}-linux-gnu/nvidia").into()));
-    for conf in entries("/etc/ld.so.conf.d".into()).filter_map(|conf| root.read(conf)) {
-        dirs.extend(conf.lines().map(str::trim).filter(|line| line.starts_with('/')).map(PathBuf::from));
+/// The folders of the libraries that ICD files name by a path.
+fn manifest_folders(tree: &DriverTree, manifests: &[Manifest]) -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    for manifest in manifests {
+        for path in &manifest.library_paths {
+            folders.extend(manifest.library(tree, path).and_then(|file| Some(file.parent()?.to_owned())));
+        }
     }
-    let mut seen = HashSet::new();
-    dirs.iter().filter_map(|dir| root.resolve(dir)).filter(|dir| seen.insert(dir.clone())).collect()
+    folders
 }
 
 fn listed(paths: impl IntoIterator<Item = PathBuf>) -> String {

@@ -7,11 +7,14 @@ mod describe;
 mod driver_files;
 mod elf;
 mod installation;
+mod modules;
 mod mps;
 mod nodes;
 mod nvml;
+mod serving;
 mod steps;
 mod subprocess;
+mod unsupported;
 mod worker;
 
 pub use backend::Nvidia;

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod doctor;
+mod first_boot;
 mod handover;
 mod health;
 mod injection;

@@ -3,14 +3,14 @@ use std::{fs, process::Command};
 use gpudra_tests::{Machine, Output, assert_contains, binary, run};
 
 /// As on a machine that is in no cluster and runs no kubelet, whatever this one does.
-fn doctor(machine: &Machine, arguments: &[&str]) -> Output {
+pub(crate) fn doctor(machine: &Machine, arguments: &[&str]) -> Output {
     let mut command = binary("gpudra");
     command.env_clear().env("KUBECONFIG", "/nonexistent").env("API_TOKEN", "hunter2");
     run(command.args(["doctor", "--host-mount"]).arg(&machine.root).args(arguments), "")
 }
 
 /// Its lines, with the padding of the columns taken out.
-fn lines(table: &str) -> String {
+pub(crate) fn lines(table: &str) -> String {
     table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
 }
 
@@ -43,6 +43,21 @@ fn each_broken_link_is_named_with_its_cure_and_nothing_is_repaired() {
     ];
     assert_contains(&lines(&output.stdout), &expected);
     assert_eq!((output.code, machine.root.join("dev/nvidia0").exists()), (Some(1), false));
+}
+
+#[test]
+fn a_host_that_has_just_booted_passes_if_its_module_can_be_loaded_and_nothing_is_loaded() {
+    let modules = "kernel: {modules: {noNodes: true, notLoaded: [nvidia-uvm, nvidia-modeset]}}";
+    let machine = Machine::new(&(Machine::edited("gtx1070", &[]) + modules));
+    let expected = ["device nodes notice the nvidia-uvm module is not loaded yet", "/usr/bin/nvidia-modprobe -u -c 0"];
+    assert_contains(&lines(&doctor(&machine, &[]).ok()), &expected);
+    assert_eq!(machine.devices().len(), 1);
+    assert!(!machine.root.join("sys/module/nvidia_uvm").exists() && !machine.root.join("run").exists());
+
+    fs::remove_file(machine.root.join("usr/bin/nvidia-modprobe")).unwrap();
+    let expected = ["device nodes FAILED gpu-0000-1c-00-0", "neither nvidia-modprobe nor modprobe"];
+    assert_contains(&lines(&doctor(&machine, &[]).stdout), &expected);
+    assert_eq!(machine.devices().len(), 0);
 }
 
 #[test]

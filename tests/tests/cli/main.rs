@@ -3,13 +3,17 @@
 mod captures;
 mod devices;
 mod dialects;
+mod distributions;
 mod docs;
 mod doctor;
+mod driver_search;
 mod hook;
 mod kubectl_plugin;
+mod listing;
 mod nvidia_layouts;
 mod offers;
 mod simulator;
+mod unsupported;
 
 use serde_json::Value;
 

@@ -29,6 +29,11 @@ pub(super) fn check(machine: &Machine, inputs: &Inputs, inventory: &Inventory, k
         _ => true,
     };
     let problems: Vec<_> = inventory.problems.iter().chain(&of_nodes).filter(counts).collect();
+    let failures_of = |check| {
+        let own = problems.iter().filter(move |problem| link_of(problem.reason) == check);
+        own.map(move |problem| Finding::of(check, problem))
+    };
+    findings.extend(failures_of("pci"));
 
     let drivers: BTreeSet<_> = present.iter().filter_map(|pci| pci.driver.as_deref()).collect();
     let (answering, files) = (inventory.gpus.len(), inventory.driver_files(Vendor::Nvidia).len());
@@ -47,29 +52,20 @@ pub(super) fn check(machine: &Machine, inputs: &Inputs, inventory: &Inventory, k
         ("health", if_any(answering, format!("no fault on {answering} GPUs"), "no GPU answers")),
     ] {
         let before = findings.len();
-        findings.extend(
-            problems
-                .iter()
-                .filter(|problem| link_of(problem.reason) == check)
-                .map(|problem| Finding::of(check, problem)),
-        );
+        findings.extend(failures_of(check));
         if findings.len() == before {
             findings
                 .push(otherwise.map_or_else(|why| Finding::skipped(check, why), |detail| Finding::ok(check, detail)));
         }
     }
-    findings.extend(
-        problems
-            .iter()
-            .filter(|problem| link_of(problem.reason) == "policy")
-            .map(|problem| Finding::of("policy", problem)),
-    );
+    findings.extend(failures_of("policy"));
     findings
 }
 
 fn link_of(reason: Reason) -> &'static str {
     use Reason::*;
     match reason {
+        UnsupportedGpu => "pci",
         KernelDriverMissing | WrongKernelDriver | DriverReleased => "kernel driver",
         LibraryMissing | DriverVersionMismatch | NvmlFailed => "libraries",
         DeviceNodeMissing | DeviceNodeNotCreated => "device nodes",

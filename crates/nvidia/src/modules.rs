@@ -21,6 +21,7 @@ use crate::{
 const FAILURES: &str = "/run/gpudra/modules";
 /// A host that has no nvidia-modeset seldom gets one.
 const MODESET_RETRY: Duration = Duration::from_secs(600);
+const NO_LOADER: &str = "the host has neither nvidia-modprobe nor modprobe";
 
 struct Module {
     name: &'static str,
@@ -76,11 +77,8 @@ fn diagnose(driver: &Installation) -> Result<(), Problem> {
     Err(Problem::new(Reason::DeviceNodeNotCreated, cause))
 }
 
-const NO_LOADER: &str = "the host has neither nvidia-modprobe nor modprobe";
-
 fn without_uvm(why: &str) -> Problem {
-    let cause = format!("the nvidia-uvm module is not loaded, so there is no /dev/nvidia-uvm: {why}");
-    Problem::new(Reason::DeviceNodeMissing, cause)
+    Problem::new(Reason::DeviceNodeMissing, format!("the nvidia-uvm module cannot be loaded: {why}"))
 }
 
 impl Module {
@@ -130,11 +128,11 @@ impl Module {
                 Ok(within) if is_a_system => (&tree.inner, Path::new("/").join(within)),
                 _ => (&tree.host, program),
             };
-            loaders.push(Loader { root: root.clone(), program, arguments: self.flags.to_vec(), needs_root: false });
+            loaders.push(Loader { root: root.clone(), program, arguments: self.flags.to_vec(), needs_chroot: false });
         }
         for root in systems {
             if let Some(program) = modprobe_in(root, &tree.host) {
-                loaders.push(Loader { root: root.clone(), program, arguments: vec![self.name], needs_root: true });
+                loaders.push(Loader { root: root.clone(), program, arguments: vec![self.name], needs_chroot: true });
             }
         }
         loaders
@@ -155,7 +153,7 @@ struct Loader {
     program: PathBuf,
     arguments: Vec<&'static str>,
     /// Whether it is of no use unless `root` is its `/`. modprobe reads its modules and settings from there.
-    needs_root: bool,
+    needs_chroot: bool,
 }
 
 impl Loader {
@@ -169,7 +167,7 @@ impl Loader {
         match subprocess::run(&mut command, "") {
             // The tree may have no C library to run it, and only root may enter it. nvidia-modprobe is setuid root and
             // asks the kernel for its modprobe, so it can also work from outside.
-            Err(why) if !self.needs_root && why.starts_with("cannot run") => {
+            Err(why) if !self.needs_chroot && why.starts_with("cannot run") => {
                 subprocess::run(&mut self.command(&self.root.local(&self.program)), "").map(drop)
             }
             outcome => outcome.map(drop),

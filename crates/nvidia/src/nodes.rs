@@ -108,7 +108,7 @@ fn provide(host: &Host, dev_root: &Host, majors: &Majors, node: &Node) -> Result
     }
     match node.number(majors) {
         Some(number) => host.ensure_node_in(dev_root, path, number, node.rules),
-        // A diagnosis loads no module. Its survey has withheld the GPU unless the module can be loaded.
+        // A diagnosis loads no module. Its survey says whether that could be done.
         None if host.is_untouched() && node.drivers == UVM => {
             Err(Problem::new(Reason::DeviceNodeNotCreated, format!("{} is missing", dev_root.on_node(path).display())))
         }

@@ -62,6 +62,11 @@ impl Inventory {
         self.devices.iter().filter(|device| device.offered)
     }
 
+    /// The first problem of this GPU that is more than a notice.
+    pub fn fault_of(&self, gpu: PciAddress) -> Option<&Problem> {
+        self.problems.iter().find(|problem| problem.gpu == Some(gpu) && problem.costs_a_gpu())
+    }
+
     pub fn driver_files(&self, vendor: Vendor) -> Arc<[Mount]> {
         self.driver_files.get(&vendor).cloned().unwrap_or_default()
     }
@@ -163,7 +168,7 @@ impl Inputs {
                     .filter(|problem| !problem.gpu.is_some_and(|gpu| ignored.contains_key(&gpu)))
                     .cloned(),
             );
-            broken += inventory.problems[before..].iter().filter(|problem| problem.gpu.is_some()).count();
+            broken += inventory.problems[before..].iter().filter(|problem| problem.costs_a_gpu()).count();
         }
 
         let served: Vec<_> = self.health.known().filter(|gpu| !ignored.contains_key(&gpu.pci.address)).collect();
@@ -230,7 +235,7 @@ impl Inputs {
             plan.layout != Layout::OnDemand && !made.layout_steps(gpu, &made.needed(gpu, &plan, [])).is_empty();
 
         let verdict = self.health.verdict(address, &policy.health);
-        let silence = inventory.problems.iter().find(|problem| !reachable && problem.gpu == Some(address));
+        let silence = inventory.fault_of(address).filter(|_| !reachable);
         let sickness = verdict.first().or(silence).cloned().map(|problem| {
             // Running pods outlive a driver upgrade or a slow library, so only the GPU's own faults evict them.
             let evicts = policy.health.evict && (!verdict.is_empty() || problem.reason == Reason::GpuUnresponsive);
@@ -285,5 +290,42 @@ impl Inputs {
         }
         inventory.problems.extend(problems.into_iter().map(|problem| problem.on(address)));
         Some(works)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::plain_gpu;
+
+    fn survey_with(reasons: &[Reason], gpus: Vec<Gpu>) -> Survey {
+        let pci = plain_gpu(1).pci;
+        let problems = reasons.iter().map(|&reason| Problem::new(reason, "a cause").on(pci.address)).collect();
+        Survey { present: vec![pci], gpus, problems, ..Survey::default() }
+    }
+
+    fn inputs() -> Inputs {
+        let mut inputs = Inputs::new("boot", HealthLog::default(), Some(Policy::default()));
+        inputs.set_cluster(Cluster::default());
+        inputs
+    }
+
+    #[test]
+    fn a_notice_about_a_gpu_does_not_count_it_as_broken() {
+        let mut inputs = inputs();
+        inputs.set_survey(Vendor::Nvidia, survey_with(&[Reason::DeviceNodeNotCreated], Vec::new()));
+        assert!(!inputs.inventory().nothing_works);
+        inputs.set_survey(Vendor::Nvidia, survey_with(&[Reason::KernelDriverMissing], Vec::new()));
+        assert!(inputs.inventory().nothing_works);
+    }
+
+    #[test]
+    fn a_silent_gpu_is_explained_by_its_fault_and_not_by_a_notice() {
+        let mut inputs = inputs();
+        inputs.set_survey(Vendor::Nvidia, survey_with(&[], vec![plain_gpu(1)]));
+        let reasons = [Reason::DeviceNodeNotCreated, Reason::GpuUnresponsive];
+        inputs.set_survey(Vendor::Nvidia, survey_with(&reasons, Vec::new()));
+        let inventory = inputs.inventory();
+        assert_eq!(inventory.devices[0].sickness().map(|problem| problem.reason), Some(Reason::GpuUnresponsive));
     }
 }

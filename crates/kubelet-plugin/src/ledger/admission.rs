@@ -43,7 +43,7 @@ pub(super) fn admit(
 
 /// Why a grant's device is not there to be had.
 pub(super) fn absence(grant: &Grant, inventory: &Inventory) -> ClaimError {
-    let explanation = inventory.problems.iter().find(|problem| problem.gpu.is_some() && problem.gpu == grant.gpu());
+    let explanation = grant.gpu().and_then(|gpu| inventory.fault_of(gpu));
     explanation.map_or_else(|| ClaimError::UnknownDevice(grant.device.clone()), |problem| problem.clone().into())
 }
 

@@ -28,7 +28,6 @@ fn major(driver: &str) -> u32 {
 /// The kernel while it probes the cards.
 struct Kernel<'a> {
     state: &'a State,
-    #[allow(dead_code)]
     drivers: &'a KernelState,
     tree: Tree,
     drm_devices: u32,
@@ -87,6 +86,10 @@ impl Kernel<'_> {
             _ => {}
         }
         self.card_drm_device(card, &dir, drm_index);
+        if card.kernel_driver() == Some("xe") && self.drivers.drm.card(card.address).reset_failed {
+            // A wedged card fails its ioctls in a way of its own, which takes a file that `gpudra-sim serve` answers for.
+            self.live_attribute(card, Path::new("dev/dri"), &format!("renderD{}", 128 + drm_index), "");
+        }
     }
 
     fn live_attribute(&mut self, card: &Card, dir: &Path, name: &str, value: impl std::fmt::Display) {
@@ -94,14 +97,35 @@ impl Kernel<'_> {
         self.tree.link(dir.join(name), format!("{LIVE_LINK}/{}@{name}", card.address));
     }
 
-    /// The sensor and the client statistics that AMD's and Intel's drivers have in common.
+    /// A file whose value the driver gets from the card. Reading it does something only while that sleeps or is reset.
+    fn sensor(&mut self, card: &Card, path: PathBuf, value: impl std::fmt::Display) {
+        let kept = self.drivers.drm.card(card.address);
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let dir = path.parent().unwrap_or(&path);
+        if kept.resetting {
+            self.live_attribute(card, dir, &name, "");
+        } else if kept.put_to_sleep || kept.reset_failed {
+            self.live_attribute(card, dir, &name, value);
+        } else {
+            self.tree.text(path, value);
+        }
+    }
+
+    /// The power state, the sensor and the client statistics that AMD's and Intel's drivers have in common.
     fn drm_usage(&mut self, card: &Card, dir: &Path, drm_index: u32, region: &str) {
-        self.tree.text(dir.join("hwmon/hwmon0/temp1_input"), card.load.celsius() * 1000);
+        let is_asleep = self.drivers.drm.card(card.address).is_asleep();
+        self.tree.text(dir.join("power/runtime_status"), if is_asleep { "suspended" } else { "active" });
+        self.sensor(card, dir.join("hwmon/hwmon0/temp1_input"), card.load.celsius() * 1000);
         for &(pid, mib) in &card.load.processes {
             let (fd, address) = (3 + drm_index, card.address);
             self.tree.literal_link(format!("proc/{pid}/fd/{fd}"), format!("/dev/dri/renderD{}", 128 + drm_index));
             let info = format!("drm-client-id:\t{pid}\ndrm-pdev:\t{address}\ndrm-resident-{region}:\t{mib} MiB");
-            self.tree.text(format!("proc/{pid}/fdinfo/{fd}"), info);
+            let path = PathBuf::from(format!("proc/{pid}/fdinfo/{fd}"));
+            match card.kernel_driver() {
+                // xe's `show_run_ticks` reads a clock of the card.
+                Some("xe") => self.sensor(card, path, info),
+                _ => self.tree.text(path, info),
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! The ways in which a simulated GPU can fail.
 
+mod drm;
 mod nvidia;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -24,13 +25,16 @@ const KINDS: [(&str, Fault); 12] = [
 pub(crate) fn kinds() -> String {
     format!(
         "One of {}, xid-N and fail-NVML_FUNCTION",
-        [&KINDS.map(|(name, _)| name)[..], &nvidia::KINDS].concat().join(", ")
+        [&KINDS.map(|(name, _)| name)[..], &drm::KINDS, &nvidia::KINDS].concat().join(", ")
     )
 }
 
 pub(crate) fn inject(simulation: &mut Simulation, address: PciAddress, kind: &str) -> Result<()> {
     let state = &mut simulation.state;
     let card = card_at(state, address)?;
+    if drm::KINDS.contains(&kind) {
+        return drm::inject(&mut simulation.kernel.drm, card, kind);
+    }
     if nvidia::KINDS.contains(&kind) {
         ensure!(card.spec.nvidia.is_some(), "the card at {address} cannot have the fault {kind}; `lost` works on any");
         nvidia::inject(&mut simulation.kernel.nvidia, address, kind);
@@ -66,6 +70,7 @@ pub(crate) fn inject(simulation: &mut Simulation, address: PciAddress, kind: &st
 pub(crate) fn heal(simulation: &mut Simulation, address: PciAddress) -> Result<()> {
     let card = card_at(&mut simulation.state, address)?;
     nvidia::heal(&mut simulation.kernel.nvidia, address);
+    simulation.kernel.drm.cards.remove(&address);
     card.faults.clear();
     card.failing.clear();
     Ok(())

@@ -25,7 +25,8 @@ pub(crate) fn create(dir: &Path, machine: Machine, kernel: KernelState) -> Resul
         dir.display()
     );
     let old = Simulation::load(dir).ok();
-    let state = power_on(machine, old.as_ref().map_or(0, |old| old.state.boots))?;
+    let mut state = power_on(machine, old.as_ref().map_or(0, |old| old.state.boots))?;
+    power_on::load_drm_drivers(&mut state, &kernel.drm)?;
     let driver_files = driver::files(&state)?;
     let simulation = Simulation::new(state, kernel);
 
@@ -54,6 +55,7 @@ pub(crate) fn reboot(dir: &Path) -> Result<()> {
 
 /// What has been done to each card, one line each.
 pub(crate) fn status(dir: &Path) -> Result<String> {
+    let simulation = Simulation::load(dir)?;
     let line = |card: &gpudra_sim_machine::Card| {
         let instance = |instance: &gpudra_sim_machine::Instance| {
             let profile = card.geometry().and_then(|geometry| geometry.profile(instance.profile_id));
@@ -66,8 +68,11 @@ pub(crate) fn status(dir: &Path) -> Result<String> {
         words.extend((card.vfs > 0).then(|| format!("vfs={}", card.vfs)));
         words.extend((card.time_slice > 0).then(|| format!("time-slice={}", card.time_slice)));
         words.extend(card.exclusive.then(|| "exclusive".into()));
+        if simulation.kernel.drm.card(card.address).is_asleep() {
+            words.push("asleep".into());
+        }
         words.extend(card.faults.iter().map(|fault| format!("fault={fault:?}")));
         format!("{} {}\n", card.address, if words.is_empty() { "plain".into() } else { words.join(" ") })
     };
-    Ok(State::load(dir)?.cards.iter().map(line).collect())
+    Ok(simulation.state.cards.iter().map(line).collect())
 }

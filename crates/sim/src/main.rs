@@ -33,7 +33,7 @@ enum Command {
         machine: String,
         dir: PathBuf,
     },
-    /// Make the sysfs files that switch AMD modes and Intel virtual functions react to writes, until interrupted
+    /// Make the files of AMD and Intel GPUs react to writes, reads and ioctls, until interrupted
     Serve { dir: PathBuf },
     /// Show the partitions, settings and faults that each card has now
     Status { dir: PathBuf },

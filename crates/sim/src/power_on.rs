@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use gpudra_model::PciAddress;
-use gpudra_sim_machine::{AmdGpu, Card, Gpu, Machine, Placement, Simulation, State};
+use gpudra_sim_machine::{AmdGpu, Card, DrmState, Gpu, Machine, Placement, Simulation, State};
 
 pub(crate) fn power_on(machine: Machine, boots: u32) -> Result<State> {
     let mut cards = Vec::new();
@@ -36,6 +36,23 @@ pub(crate) fn reboot(simulation: &mut Simulation) -> Result<()> {
         driver.kernel_module_version = None;
     }
     *state = power_on(machine, state.boots + 1)?;
+    load_drm_drivers(state, &simulation.kernel.drm)
+}
+
+/// A card whose described mode the memory mode rules out starts in the one that amdgpu picks.
+pub(crate) fn load_drm_drivers(state: &mut State, drm: &DrmState) -> Result<()> {
+    ensure!(
+        gpudra_model::Version::from_vendor(&drm.linux).is_some(),
+        "kernel.drm.linux: {:?} is not a version such as \"6.12\"",
+        drm.linux
+    );
+    for card in &mut state.cards {
+        if let (Some(mode), Some(amd)) = (&mut card.mode, &card.spec.amd)
+            && !drm.valid_modes(&state.machine, amd).contains(&mode.as_str())
+        {
+            *mode = drm.mode_at_boot().into();
+        }
+    }
     Ok(())
 }
 

@@ -1,4 +1,6 @@
-//! The sysfs files that react to a write, served through FUSE.
+//! The files that react to a write, a read or an ioctl, served through FUSE.
+
+mod drm;
 
 use std::{
     ffi::OsStr,
@@ -11,11 +13,11 @@ use std::{
 
 use anyhow::{Context, Result};
 use fuser::{
-    Config, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo, LockOwner, OpenFlags,
-    ReplyAttr, ReplyData, ReplyEntry, ReplyOpen, ReplyWrite, Request, SessionACL, WriteFlags,
+    Config, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo, IoctlFlags, LockOwner,
+    OpenFlags, ReplyAttr, ReplyData, ReplyEntry, ReplyIoctl, ReplyOpen, ReplyWrite, Request, SessionACL, WriteFlags,
 };
-use gpudra_model::lock;
-use gpudra_sim_machine::{AmdGpu, Card, Fault, LIVE_FILES, LIVE_LINK, STATE_DIR, State};
+use gpudra_model::{PciAddress, lock};
+use gpudra_sim_machine::{LIVE_FILES, LIVE_LINK, STATE_DIR, Simulation, State};
 use signal_hook::{
     consts::{SIGINT, SIGTERM},
     iterator::Signals,
@@ -60,30 +62,6 @@ fn point_link(dir: &Path, target: &str) -> Result<()> {
     Ok(fs::rename(next, dir.join(LIVE_LINK))?)
 }
 
-/// What the kernel does with a write.
-fn store(card: &mut Card, attribute: &str, value: &str) -> Result<(), Errno> {
-    match (attribute, value.parse::<u8>()) {
-        ("current_compute_partition", _) if AmdGpu::MODES.iter().all(|(mode, _)| !mode.eq_ignore_ascii_case(value)) => {
-            Err(Errno::EINVAL)
-        }
-        ("sriov_numvfs", Ok(count)) if count == card.vfs => Ok(()),
-        ("sriov_numvfs", Ok(count)) if card.spec.intel.as_ref().is_none_or(|intel| count > intel.max_vfs) => {
-            Err(Errno::ERANGE)
-        }
-        ("sriov_numvfs", Ok(1..)) if card.vfs > 0 => Err(Errno::EBUSY),
-        _ if card.has(Fault::Busy) => Err(Errno::EBUSY),
-        ("current_compute_partition", _) => {
-            card.mode = Some(value.to_lowercase());
-            Ok(())
-        }
-        ("sriov_numvfs", Ok(count)) => {
-            card.vfs = count;
-            Ok(())
-        }
-        _ => Err(Errno::EINVAL),
-    }
-}
-
 /// One folder of files called `<PCI address>@<attribute>`.
 struct Attributes {
     root: PathBuf,
@@ -100,16 +78,32 @@ impl Attributes {
         fs::read(self.root.join(LIVE_FILES).join(name)).map_err(|_| Errno::ENOENT)
     }
 
-    fn change(&self, inode: INodeNo, data: &[u8]) -> Result<(), Errno> {
+    /// The card and the attribute that a file stands for.
+    fn subject(&self, inode: INodeNo) -> Result<(PciAddress, String), Errno> {
         let name = self.name(inode)?;
-        let (address, attribute) = name
-            .split_once('@')
-            .and_then(|(address, rest)| Some((address.parse().ok()?, rest)))
-            .ok_or(Errno::ENOENT)?;
-        let change = |state: &mut State| {
-            store(state.card_mut(address).ok_or(Errno::ENODEV)?, attribute, String::from_utf8_lossy(data).trim())
-        };
-        State::change(&self.root, change).map_err(|_| Errno::EIO)?
+        let (address, attribute) = name.split_once('@').ok_or(Errno::ENOENT)?;
+        Ok((address.parse().map_err(|_| Errno::ENOENT)?, attribute.into()))
+    }
+
+    fn change(&self, inode: INodeNo, data: &[u8]) -> Result<(), Errno> {
+        let (address, attribute) = self.subject(inode)?;
+        let value = String::from_utf8_lossy(data);
+        Simulation::change(&self.root, |simulation| drm::store(simulation, address, &attribute, value.trim()))
+            .map_err(|_| Errno::EIO)?
+    }
+
+    fn show(&self, inode: INodeNo) -> Result<Vec<u8>, Errno> {
+        let (address, attribute) = self.subject(inode)?;
+        if drm::is_sensor(&attribute) {
+            let simulation = Simulation::load(&self.root).map_err(|_| Errno::EIO)?;
+            if drm::read_sensor(&simulation, address)? == drm::Effect::Wakes {
+                let wake = |simulation: &mut Simulation| {
+                    simulation.kernel.drm.cards.entry(address).or_default().woken = true;
+                };
+                Simulation::change(&self.root, wake).map_err(|_| Errno::EIO)?;
+            }
+        }
+        self.stored(&self.name(inode)?)
     }
 }
 
@@ -192,10 +186,24 @@ impl Filesystem for Attributes {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        match self.name(inode).and_then(|name| self.stored(&name)) {
+        match self.show(inode) {
             Ok(bytes) => reply.data(&bytes.into_iter().skip(offset as usize).take(size as usize).collect::<Vec<_>>()),
             Err(error) => reply.error(error),
         }
+    }
+
+    fn ioctl(
+        &self,
+        _: &Request,
+        inode: INodeNo,
+        _: FileHandle,
+        _: IoctlFlags,
+        _: u32,
+        _: &[u8],
+        _: u32,
+        reply: ReplyIoctl,
+    ) {
+        reply.error(self.subject(inode).map_or_else(|error| error, |(_, file)| drm::ioctl(&file)));
     }
 
     fn write(

@@ -1,10 +1,12 @@
 //! `gpudra run` against a real API server and scheduler. A test named `rN_…` is a report in `docs/testing.md`.
 
+mod amd_kernel;
 mod crashes;
 mod doctor;
 mod handover;
 mod health;
 mod injection;
+mod intel_kernel;
 mod layouts;
 mod limits;
 mod live;

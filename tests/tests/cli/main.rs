@@ -1,11 +1,13 @@
 //! The binaries on their own: no root, no cluster. A test named `rN_…` or `fN_…` is a report in `docs/testing.md`.
 
+mod amd_kernel;
 mod captures;
 mod devices;
 mod dialects;
 mod docs;
 mod doctor;
 mod hook;
+mod intel_kernel;
 mod kubectl_plugin;
 mod nvidia_layouts;
 mod offers;

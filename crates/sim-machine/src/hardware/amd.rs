@@ -6,6 +6,8 @@ use super::{Kernel, RENDER_GROUP, major};
 
 const KFD: &str = "sys/devices/virtual/kfd/kfd";
 const DIES: u32 = 8;
+/// The `gfx_target_version`s of the MI300 and MI350 families.
+const MI300_AND_LATER: [u32; 2] = [90402, 90500];
 
 impl Kernel<'_> {
     pub(super) fn probe_amd(&mut self, card: &Card, drm_index: u32) {
@@ -32,6 +34,7 @@ impl Kernel<'_> {
         if let Some(version) = &self.state.machine.amdgpu_version {
             self.tree.text("sys/module/amdgpu/version", version);
         }
+        self.tree.text("proc/sys/kernel/osrelease", &self.drivers.drm.linux);
         self.tree.text(format!("{KFD}/dev"), format!("{}:0", major("kfd")));
         self.tree.text(format!("{KFD}/topology/nodes/0/properties"), "cpu_cores_count 16\nsimd_count 0");
         self.tree.link("sys/class/kfd/kfd", KFD);
@@ -44,17 +47,59 @@ impl Kernel<'_> {
         let (in_vram, in_gtt) = if amd.apu { (0, card.load.memory()) } else { (card.load.memory(), 0) };
         self.tree.text(dir.join("mem_info_vram_used"), in_vram);
         self.tree.text(dir.join("mem_info_gtt_used"), in_gtt);
-        self.tree.text(dir.join("gpu_busy_percent"), card.load.percent);
-        self.tree.text(dir.join("hwmon/hwmon0/power1_average"), card.load.watts() * 1_000_000);
+        self.sensor(card, dir.join("gpu_busy_percent"), card.load.percent);
+        self.sensor(card, dir.join("hwmon/hwmon0/power1_average"), card.load.watts() * 1_000_000);
         if !amd.apu {
             self.tree.text(dir.join("product_name"), card.spec.name.as_deref().unwrap_or_default());
             self.tree.text(dir.join("unique_id"), format!("{:016x}", unique_id(card, amd)));
-            self.tree.text(dir.join("ras/umc_err_count"), format!("ue: {}\nce: 3", u8::from(card.has(Fault::Ecc))));
+            self.ras_counters(card, amd, dir);
         }
         if let Some(mode) = &card.mode {
-            self.live_attribute(card, dir, "current_compute_partition", mode.to_uppercase());
-            self.tree.text(dir.join("available_compute_partition"), "SPX, DPX, QPX, CPX");
-            self.tree.text(dir.join("current_memory_partition"), "NPS1");
+            self.mode_attributes(card, amd, dir, mode);
+        }
+    }
+
+    fn ras_counters(&mut self, card: &Card, amd: &AmdGpu, dir: &Path) {
+        let drm = &self.drivers.drm;
+        if !drm.ras {
+            return;
+        }
+        let (kept, is_new) = (drm.card(card.address), drm.has_new_amdgpu(&self.state.machine));
+        // `amdgpu_ras_check_supported` turns ACA on. `add_aca_sysfs` then names the file, and not `amdgpu_ras_sysfs_create`.
+        let has_aca = is_new && MI300_AND_LATER.contains(&amd.gfx_target_version);
+        let file = dir.join(if has_aca { "ras/aca_umc" } else { "ras/umc_err_count" });
+        // `amdgpu_device_gpu_recover` shuts queries out. After a reset that failed, only 6.12 lets them in again.
+        if kept.resetting || (kept.reset_failed && is_new) {
+            self.tree.text(file, "Query currently inaccessible");
+        } else {
+            let (uncorrected, deferred) = (u8::from(card.has(Fault::Ecc)), u8::from(kept.poisoned));
+            self.tree.text(file, format!("ue: {uncorrected}\nce: 3\nde: {deferred}"));
+        }
+    }
+
+    fn mode_attributes(&mut self, card: &Card, amd: &AmdGpu, dir: &Path, mode: &str) {
+        let (drm, machine) = (&self.drivers.drm, &self.state.machine);
+        // In 6.12, `amdgpu_gfx_get_available_compute_partition` goes by the number of dies alone.
+        let available = if drm.has_new_amdgpu(machine) {
+            drm.valid_modes(machine, amd).join(", ").to_uppercase()
+        } else {
+            "SPX, DPX, QPX, CPX".into()
+        };
+        self.tree.text(dir.join("available_compute_partition"), available);
+        // In 7.2 both files refuse to be read during a reset.
+        let is_hidden = drm.card(card.address).resetting && drm.has_new_amdgpu(machine);
+        let shown = |mode: &str| if is_hidden { String::new() } else { mode.to_uppercase() };
+        self.tree.text(dir.join("current_memory_partition"), shown(&format!("{:?}", drm.memory_mode)));
+        self.live_attribute(card, dir, "current_compute_partition", shown(mode));
+    }
+
+    /// `kfd_procfs_add_sysfs_files` gives a process a file for each node that it can see.
+    fn kfd_process_files(&mut self, card: &Card, gpu_id: u32) {
+        for (pid, cards) in self.drivers.drm.kfd_processes(self.state) {
+            if cards.contains(&card.address) {
+                self.tree.text(format!("{KFD}/proc/{pid}/vram_{gpu_id}"), 0);
+                self.tree.text(format!("proc/{pid}/comm"), "python3");
+            }
         }
     }
 
@@ -77,6 +122,9 @@ impl Kernel<'_> {
             ("num_xcc", card.mode.as_ref().map_or(1, |_| DIES / count).into()),
         ];
         self.tree.text(format!("{dir}/properties"), properties.map(|(key, value)| format!("{key} {value}")).join("\n"));
+        let gpu_id = 1000 + drm_index;
+        self.tree.text(format!("{dir}/gpu_id"), gpu_id);
+        self.kfd_process_files(card, gpu_id);
         let mib = if amd.apu { card.spec.memory_mib.max(amd.gtt_mib) } else { card.spec.memory_mib };
         let bank = format!("heap_type 1\nsize_in_bytes {}", (u64::from(mib) << 20) / u64::from(count));
         self.tree.text(format!("{dir}/mem_banks/0/properties"), bank);

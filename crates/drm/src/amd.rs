@@ -1,38 +1,74 @@
 //! AMD GPUs: the PCI bus says which exist, and the KFD topology what ROCm can do with them.
 
+mod health;
 mod kfd;
 mod modes;
+mod switch;
 
 use std::{collections::BTreeMap, sync::Mutex};
 
-use gpudra_host::{
-    Host, PciGpu,
-    sysfs::{self, Fields},
-};
+use gpudra_host::{Host, PciGpu, sysfs};
 use gpudra_model::{
-    Access, Backend, Details, Device, Gpu, Handle, Limits, Partitioning, PciAddress, PciFunction, Problem, Reading,
-    Step, Survey, Usage, Vendor, Version, lock,
+    Access, Backend, Details, Device, Gpu, Handle, Limits, Partitioning, PciAddress, PciFunction, Problem, Step,
+    Survey, Usage, Vendor, Version, lock,
 };
 
-use self::kfd::KfdNode;
+use self::{
+    health::Monitor,
+    kfd::KfdNode,
+    switch::{Owners, Switch},
+};
 use crate::{
     clients::Clients,
     device_file, hwmon,
     names::ProductNames,
     nodes::{drm_nodes, missing_render_node},
-    unknown_step,
+    power, unknown_step,
 };
 
 pub struct Amd {
     host: Host,
     names: ProductNames,
+    monitor: Monitor,
+    switch: Switch,
     /// A mode switch rebuilds the KFD topology, which is not to be read halfway.
-    topology: Mutex<()>,
+    last_survey: Mutex<LastSurvey>,
+}
+
+#[derive(Default)]
+struct LastSurvey {
+    gpus: Vec<Gpu>,
+    owners: Owners,
 }
 
 impl Amd {
     pub fn new(host: Host) -> Self {
-        Self { host, names: ProductNames::default(), topology: Mutex::default() }
+        Self {
+            host,
+            names: ProductNames::default(),
+            monitor: Monitor::default(),
+            switch: Switch::default(),
+            last_survey: Mutex::default(),
+        }
+    }
+
+    fn add_gpu(&self, survey: &mut Survey, pci: &PciGpu, nodes: &[KfdNode], last_seen: &[Gpu]) {
+        let health = self.monitor.examine(pci);
+        let mut gpu = self.describe(pci.function.clone(), Some(pci), nodes);
+        // During a reset the driver hides a GPU's modes and id, and it has the same ones afterwards.
+        if let Some(before) = last_seen.iter().find(|before| before.pci == gpu.pci && before.handle == gpu.handle)
+            && *before != gpu
+            && (health.is_resetting || health::is_resetting(pci))
+        {
+            gpu.clone_from(before);
+        }
+        // A partial copy of sysfs, with no bus, proves nothing by the files that it lacks.
+        if self.host.shows_pci_bus() {
+            survey.problems.extend(health.blind_spot(&gpu));
+        }
+        survey.readings.extend(missing_render_node(&self.host, pci));
+        survey.readings.extend(health.readings.into_iter().map(|reading| (pci.function.address, reading)));
+        survey.gpus.push(gpu);
     }
 
     /// Either source may be all that there is: old cards have no KFD node, and a sandbox may show only KFD.
@@ -71,8 +107,9 @@ impl Amd {
         };
         if is_partitioned || available.is_some() {
             gpu.partitioning = Partitioning::Compute;
-            // The finest mode makes a partition of each compute die.
-            gpu.max_partitions = nodes.iter().map(|node| u32::from(node.dies)).sum();
+        }
+        gpu.set_dies(nodes.iter().map(|node| u32::from(node.dies)).sum());
+        if gpu.partitioning == Partitioning::Compute {
             modes::add_cuts(&mut gpu, &available.unwrap_or_default());
         }
         gpu
@@ -81,12 +118,15 @@ impl Amd {
 
 impl Backend for Amd {
     fn survey(&self, wanted: &dyn Fn(&PciFunction) -> bool) -> Survey {
-        let _topology = lock(&self.topology);
+        let mut last = lock(&self.last_survey);
         let bus = self.host.bus(Vendor::Amd, &["amdgpu"], wanted);
         let (mut survey, usable) = (bus.survey, [bus.usable, bus.virtual_functions].concat());
         let mut nodes: BTreeMap<PciAddress, Vec<KfdNode>> = BTreeMap::new();
+        last.owners.clear();
         for node in kfd::gpu_nodes(&self.host) {
-            nodes.entry(owner(&node, &usable)).or_default().push(node);
+            let owner = owner(&node, &usable);
+            last.owners.extend(node.gpu_id.map(|id| (id, owner)));
+            nodes.entry(owner).or_default().push(node);
         }
         nodes.retain(|address, _| {
             usable.iter().any(|pci| pci.function.address == *address)
@@ -94,14 +134,7 @@ impl Backend for Amd {
         });
 
         for pci in &usable {
-            let address = pci.function.address;
-            survey.gpus.push(self.describe(
-                pci.function.clone(),
-                Some(pci),
-                &nodes.remove(&address).unwrap_or_default(),
-            ));
-            survey.readings.extend(missing_render_node(&self.host, pci));
-            survey.readings.extend(error_totals(pci).map(|reading| (address, reading)));
+            self.add_gpu(&mut survey, pci, &nodes.remove(&pci.function.address).unwrap_or_default(), &last.gpus);
         }
         // Where the bus is in view, a node without a function on it is the remains of a GPU that has gone.
         if !self.host.shows_pci_bus() {
@@ -111,6 +144,12 @@ impl Backend for Amd {
                 survey.gpus.extend(wanted(&function).then(|| self.describe(function, None, &nodes)));
             }
         }
+
+        let processes = switch::processes(&self.host, &last.owners);
+        for gpu in survey.gpus.iter().filter(|gpu| !gpu.cuts.is_empty()) {
+            survey.problems.extend(self.switch.obstacle(&self.host, gpu.pci.address, &processes));
+        }
+        last.gpus.clone_from(&survey.gpus);
         survey
     }
 
@@ -127,13 +166,22 @@ impl Backend for Amd {
             let device = device_file(&self.host, gpu, "");
             let number = |name| sysfs::value::<u64>(device.join(name));
             let of_system = number("mem_info_gtt_used").filter(|_| gpu.integrated).unwrap_or(0);
-            Usage {
+            // The driver keeps these figures itself. For the rest it asks the card, which wakes it.
+            let at_rest = Usage {
                 gpu: gpu.pci.address,
-                utilization: number("gpu_busy_percent").map(|percent| percent as f64 / 100.0),
+                utilization: Some(0.0),
                 memory_used: number("mem_info_vram_used").map(|own| own.saturating_add(of_system)),
+                processes: clients.of(gpu),
+                ..Usage::default()
+            };
+            if power::is_asleep(&device) {
+                return at_rest;
+            }
+            Usage {
+                utilization: number("gpu_busy_percent").map(|percent| percent as f64 / 100.0),
                 celsius: hwmon::celsius(&device),
                 watts: hwmon::watts(&device),
-                processes: clients.of(gpu),
+                ..at_rest
             }
         };
         gpus.iter().map(usage).collect()
@@ -141,18 +189,9 @@ impl Backend for Amd {
 
     fn perform(&self, gpu: &Gpu, step: &Step) -> Result<(), Problem> {
         let Step::ComputeMode(mode) = step else { return Err(unknown_step(step)) };
-        let _topology = lock(&self.topology);
-        sysfs::write(&device_file(&self.host, gpu, "current_compute_partition"), &mode.to_uppercase())
+        let last = lock(&self.last_survey);
+        self.switch.set_mode(&self.host, gpu, mode, &last.owners)
     }
-}
-
-/// RAS counters. One that is being reset reads as text, and gives nothing.
-fn error_totals(pci: &PciGpu) -> impl Iterator<Item = Reading> {
-    let dir = pci.dir.join("ras");
-    sysfs::names(&dir).into_iter().filter_map(move |name| {
-        let block = name.strip_suffix("_err_count")?.to_owned();
-        Some(Reading::ErrorTotal { block, count: Fields::read(dir.join(name)).get("ue")? })
-    })
 }
 
 /// The kernel puts a partition's index in the function bits of its address, but virtual functions have real ones.

@@ -1,12 +1,14 @@
 //! The memory of each process that has a GPU open, from the kernel's DRM client statistics in `/proc/PID/fdinfo`.
 
-use std::{collections::BTreeSet, fs};
+use std::{collections::BTreeSet, fs, path::Path};
 
 use gpudra_host::{
     Host,
     sysfs::{self, Fields},
 };
 use gpudra_model::{Gpu, PciAddress};
+
+use crate::power;
 
 /// Regions of a card's own memory: amdgpu's, xe's and i915's.
 const LOCAL_REGIONS: [&str; 2] = ["vram", "local"];
@@ -26,7 +28,8 @@ impl Clients {
         let (mut clients, mut seen) = (Vec::new(), BTreeSet::new());
         for (pid, process) in sysfs::numbered(host.local("/proc"), "") {
             for (fd, link) in sysfs::numbered(process.join("fd"), "") {
-                if !fs::read_link(link).is_ok_and(|file| file.to_string_lossy().contains("/dev/dri/")) {
+                let Ok(node) = fs::read_link(link) else { continue };
+                if !node.to_string_lossy().contains("/dev/dri/") || would_wake(host, &node) {
                     continue;
                 }
                 let info = Fields::read(process.join(format!("fdinfo/{fd}")));
@@ -49,6 +52,17 @@ impl Clients {
             .map(|client| (client.pid, client.local.saturating_add(if gpu.integrated { client.system } else { 0 })))
             .collect()
     }
+}
+
+/// xe reads a clock of the card for a client's statistics, and resumes the card to do so.
+fn would_wake(host: &Host, node: &Path) -> bool {
+    let name = node.file_name().unwrap_or_default().to_string_lossy();
+    // In a container, `by-path/pci-ADDRESS-render` is a node and not a link.
+    let device = match name.strip_prefix("pci-").and_then(|rest| rest.rsplit_once('-')) {
+        Some((address, _)) => host.local(format!("/sys/bus/pci/devices/{address}")),
+        None => host.local(format!("/sys/class/drm/{name}/device")),
+    };
+    power::is_asleep(&device) && Fields::read(device.join("uevent")).get::<String>("DRIVER").as_deref() == Some("xe")
 }
 
 /// Older amdgpu has only `drm-memory-…`, and newer has both.

@@ -4,10 +4,12 @@ mod activity;
 mod family;
 mod ioctl;
 mod replies;
+mod sriov;
 
 use std::{
     collections::HashMap,
     fs::{self, File},
+    io,
     sync::Mutex,
 };
 
@@ -16,16 +18,17 @@ use gpudra_model::{
     Access, Backend, Device, DeviceNode, Gpu, Handle, Limits, Partition, Partitioning, PciAddress, PciFunction,
     Problem, Reading, Reason, Step, Survey, Usage, Vendor, Version, lock,
 };
+use rustix::io::Errno;
 
 use self::{
     activity::Activity,
     ioctl::{Driver, Query},
+    sriov::Sriov,
 };
 use crate::{
-    device_file,
     names::ProductNames,
     nodes::{drm_nodes, missing_render_node},
-    unknown_step,
+    power, unknown_step,
 };
 
 const DRIVERS: [&str; 2] = ["i915", "xe"];
@@ -36,6 +39,7 @@ pub struct Intel {
     /// Asking wakes a sleeping card, so a physical function is asked until it has answered, and no more.
     sizes: Mutex<HashMap<PciAddress, Size>>,
     activity: Activity,
+    sriov: Sriov,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -46,14 +50,20 @@ struct Size {
 
 impl Intel {
     pub fn new(host: Host) -> Self {
-        Self { host, names: ProductNames::default(), sizes: Mutex::default(), activity: Activity::default() }
+        Self {
+            host,
+            names: ProductNames::default(),
+            sizes: Mutex::default(),
+            activity: Activity::default(),
+            sriov: Sriov::default(),
+        }
     }
 
-    fn describe(&self, pci: &PciGpu, usable: &[PciGpu]) -> Gpu {
+    fn describe(&self, pci: &PciGpu, usable: &[PciGpu], most_functions: u32) -> Gpu {
         let virtual_functions = virtual_functions(pci);
         let Size { memory, xe_cores } = self.remembered_size(pci);
         // Once it has virtual functions, they own nearly all of the card's memory.
-        let partitions = (!virtual_functions.is_empty()).then(|| {
+        let partitions: Option<Vec<_>> = (!virtual_functions.is_empty()).then(|| {
             let partition = |&(index, address): &(u32, PciAddress)| {
                 let function = usable.iter().find(|pci| pci.function.address == address)?;
                 let Size { memory, xe_cores } = self.size(function);
@@ -70,7 +80,9 @@ impl Intel {
             };
             virtual_functions.iter().filter_map(partition).collect()
         });
-        let max_partitions = sysfs::value(pci.dir.join("sriov_totalvfs")).unwrap_or(0);
+        // Somebody may have bound functions by hand that would have got no driver by themselves.
+        let max_partitions = most_functions.max(partitions.as_ref().map_or(0, |usable| usable.len() as u32));
+        let has_sriov = max_partitions > 0 || partitions.is_some();
         let module = pci.function.driver.as_deref().unwrap_or_default();
         let version = sysfs::text(self.host.local(format!("/sys/module/{module}/version")));
         Gpu {
@@ -78,7 +90,7 @@ impl Intel {
             arch: family::arch(pci.function.id.device).map(str::to_owned),
             driver_version: version.and_then(|text| Version::from_vendor(&text)),
             integrated: family::is_integrated(&pci.function),
-            partitioning: if max_partitions > 0 { Partitioning::Sriov } else { Partitioning::None },
+            partitioning: if has_sriov { Partitioning::Sriov } else { Partitioning::None },
             max_partitions,
             memory,
             compute_units: xe_cores,
@@ -96,14 +108,40 @@ impl Intel {
         *size
     }
 
+    fn open(&self, pci: &PciGpu) -> io::Result<File> {
+        let minor = pci.render_minor.ok_or(io::ErrorKind::NotFound)?;
+        File::open(self.host.local(format!("/dev/dri/renderD{minor}")))
+    }
+
+    /// xe cancels every ioctl on a wedged card. Its uevent may have come while gpudra was away, and 6.12 sends none.
+    ///
+    /// The driver keeps a wedged card awake, so one that sleeps is sound and is left alone.
+    fn is_wedged(&self, pci: &PciGpu) -> bool {
+        if pci.function.driver.as_deref() != Some("xe") || power::is_asleep(&pci.dir) {
+            return false;
+        }
+        let reply = self.open(pci).and_then(|node| ioctl::query(&node, Driver::Xe, Query::Memory));
+        reply.is_err_and(|error| Errno::from_io_error(&error) == Some(Errno::CANCELED))
+    }
+
+    fn fault(&self, pci: &PciGpu) -> Option<Reading> {
+        if pci.dir.join("survivability_mode").exists() {
+            return Some(Reading::Fault(Reason::GpuWedged, "it is in survivability mode"));
+        }
+        // The words are those of the uevent's verdict, so that a wedge which is seen both ways is told once.
+        self.is_wedged(pci).then_some(Reading::Fault(Reason::GpuWedged, "its kernel driver declared it wedged"))
+    }
+
     fn size(&self, pci: &PciGpu) -> Size {
         let driver = if pci.function.driver.as_deref() == Some("xe") { Driver::Xe } else { Driver::I915 };
+        let node = self.open(pci);
         let ask = |query| {
-            let node = self.host.local(format!("/dev/dri/renderD{}", pci.render_minor?));
-            File::open(&node)
-                .and_then(|node| ioctl::query(&node, driver, query))
-                .inspect_err(|error| tracing::debug!("{} did not answer the {query:?} query: {error}", node.display()))
-                .ok()
+            let reply = match &node {
+                Ok(node) => ioctl::query(node, driver, query).map_err(|error| error.to_string()),
+                Err(error) => Err(error.to_string()),
+            };
+            let address = pci.function.address;
+            reply.inspect_err(|error| tracing::debug!("{address} did not answer the {query:?} query: {error}")).ok()
         };
         Size {
             memory: ask(Query::Memory).and_then(|reply| replies::memory(driver, &reply)).or_else(|| sysfs_memory(pci)),
@@ -115,14 +153,15 @@ impl Intel {
 impl Backend for Intel {
     fn survey(&self, wanted: &dyn Fn(&PciFunction) -> bool) -> Survey {
         let mut bus = self.host.bus(Vendor::Intel, &DRIVERS, wanted);
+        self.sriov.forget_all_but(&bus.usable);
         for pci in &bus.usable {
-            bus.survey.gpus.push(self.describe(pci, &bus.virtual_functions));
+            let (address, limit) = (pci.function.address, self.sriov.limit(pci));
+            bus.survey.gpus.push(self.describe(pci, &bus.virtual_functions, limit.most));
+            bus.survey
+                .problems
+                .extend(limit.cause.map(|cause| Problem::new(Reason::LayoutImpossible, cause).on(address)));
             bus.survey.readings.extend(missing_render_node(&self.host, pci));
-            if pci.dir.join("survivability_mode").exists() {
-                bus.survey
-                    .readings
-                    .push((pci.function.address, Reading::Fault(Reason::GpuWedged, "it is in survivability mode")));
-            }
+            bus.survey.readings.extend(self.fault(pci).map(|fault| (address, fault)));
         }
         bus.survey
     }
@@ -144,13 +183,7 @@ impl Backend for Intel {
 
     fn perform(&self, gpu: &Gpu, step: &Step) -> Result<(), Problem> {
         let &Step::VirtualFunctions(count) = step else { return Err(unknown_step(step)) };
-        let file = device_file(&self.host, gpu, "sriov_numvfs");
-        match sysfs::value(&file).unwrap_or(0) {
-            current if current == count => Ok(()),
-            // The kernel goes from one count to another only through zero.
-            1.. if count > 0 => sysfs::write(&file, "0").and_then(|()| sysfs::write(&file, &count.to_string())),
-            _ => sysfs::write(&file, &count.to_string()),
-        }
+        self.sriov.set_count(&self.host, gpu, count.try_into().map_err(|_| unknown_step(step))?)
     }
 }
 

@@ -6,6 +6,7 @@ mod hwmon;
 mod intel;
 mod names;
 mod nodes;
+mod power;
 
 use std::path::PathBuf;
 

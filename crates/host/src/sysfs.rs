@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::Write,
+    io::{self, Write},
     path::{Path, PathBuf},
     str::FromStr,
 };
@@ -42,15 +42,26 @@ pub fn numbered(dir: impl AsRef<Path>, prefix: &str) -> Vec<(u32, PathBuf)> {
 
 /// Asks the kernel for a change. The error names the file and the kernel's answer.
 pub fn write(path: &Path, value: &str) -> Result<(), Problem> {
-    let written =
-        File::options().write(true).open(path).and_then(|mut file| file.write_all(format!("{value}\n").as_bytes()));
-    written.map_err(|error| {
-        Problem::new(Reason::SetupFailed, format!("writing {value} to {} failed: {error}", path.display()))
-    })
+    try_write(path, value).map_err(|error| write_failure(path, value, &error))
+}
+
+/// Like [`write()`], for a caller that tells the kernel's answers apart.
+pub fn try_write(path: &Path, value: &str) -> io::Result<()> {
+    File::options().write(true).open(path)?.write_all(format!("{value}\n").as_bytes())
+}
+
+pub fn write_failure(path: &Path, value: &str, error: &io::Error) -> Problem {
+    Problem::new(Reason::SetupFailed, format!("writing {value} to {} failed: {error}", path.display()))
 }
 
 /// A file of `key=value`, `key value` or `key: value` lines.
 pub struct Fields(String);
+
+impl From<String> for Fields {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
 
 impl Fields {
     pub fn read(path: impl AsRef<Path>) -> Self {

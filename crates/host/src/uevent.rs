@@ -54,8 +54,9 @@ fn parse(message: &str) -> Option<Uevent> {
     let field = |key: &str| message.split('\0').find_map(|field| field.strip_prefix(key)?.strip_prefix('='));
     let subsystem = field("SUBSYSTEM").filter(|subsystem| SUBSYSTEMS.contains(subsystem))?;
     let signal = match (field("WEDGED"), field("ACTION")) {
-        // amdgpu says `none` after a reset that worked.
-        (Some(recovery), _) if recovery != "none" => Some(Signal::Wedged),
+        // No recovery is needed after a reset that worked. amdgpu says nothing after one that failed.
+        (Some("none"), _) => Some(Signal::Bound),
+        (Some(_), _) => Some(Signal::Wedged),
         (_, Some("bind")) if subsystem == "pci" => Some(Signal::Bound),
         _ => None,
     };
@@ -67,7 +68,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_wedge_that_needs_recovery_is_a_signal() {
+    fn a_wedge_that_needs_no_recovery_is_a_reset_that_worked() {
         let event = |fields: &str| {
             parse(
                 &format!("DEVPATH=/devices/pci0000:00/0000:00:01.0/0000:03:00.0/drm/card1 {fields}").replace(' ', "\0"),
@@ -75,7 +76,7 @@ mod tests {
         };
         let gpu = "03:00.0".parse().unwrap();
         assert_eq!(event("SUBSYSTEM=drm WEDGED=rebind,bus-reset"), Some(Uevent(Some((gpu, Signal::Wedged)))));
-        assert_eq!(event("SUBSYSTEM=drm WEDGED=none"), Some(Uevent(None)));
+        assert_eq!(event("SUBSYSTEM=drm WEDGED=none"), Some(Uevent(Some((gpu, Signal::Bound)))));
         assert_eq!(event("SUBSYSTEM=net ACTION=add"), None);
     }
 }

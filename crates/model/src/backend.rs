@@ -59,6 +59,8 @@ pub struct Survey {
     pub readings: Vec<(PciAddress, Reading)>,
     /// The host's files that a container needs for any of these GPUs.
     pub driver_files: Arc<[Mount]>,
+    /// `ModeSwitchBlocked` and `LayoutImpossible` say what a GPU's driver will not do to its layout. The inventory
+    /// passes them on only where the policy asks for that.
     pub problems: Vec<Problem>,
 }
 
@@ -67,7 +69,7 @@ pub struct Survey {
 pub enum Signal {
     Xid(u32),
     Wedged,
-    /// Its kernel driver has taken it afresh.
+    /// Its kernel driver has taken it afresh, or has reset it with success.
     Bound,
 }
 

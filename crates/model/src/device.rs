@@ -37,6 +37,8 @@ pub struct Device {
     pub offered: bool,
     /// The scheduler takes the first device that fits, so they are published in this order.
     pub(crate) rank: (u32, usize),
+    /// An AMD mask starts and ends at a multiple of this many compute units.
+    pub(crate) mask_step: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -184,6 +186,7 @@ impl Gpu {
             taints: Vec::new(),
             offered: true,
             rank: (0, 0),
+            mask_step: self.mask_step(units),
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
 use crate::{
     CORDON_PREFIX, Cluster, Commitment, Counters, Device, Dialect, Features, Gpu, HealthLog, Layout, Mount, Obstacle,
     Obstacles, PciAddress, PciFunction, Plan, Policy, Problem, Reason, Signal, Survey, Taint, UNCORDON_PREFIX, Vendor,
-    node_labels::node_labels, offer::Offer,
+    hindrance::Hindrances, node_labels::node_labels, offer::Offer,
 };
 
 /// The latest word from each source.
@@ -51,6 +51,7 @@ pub struct Inventory {
     pub needs_look: bool,
     pub node_labels: BTreeMap<String, String>,
     driver_files: BTreeMap<Vendor, Arc<[Mount]>>,
+    blocked_switches: BTreeSet<PciAddress>,
 }
 
 impl Inventory {
@@ -60,6 +61,11 @@ impl Inventory {
 
     pub fn offered(&self) -> impl Iterator<Item = &Device> {
         self.devices.iter().filter(|device| device.offered)
+    }
+
+    /// Whether the kernel is known to refuse a switch of this GPU's compute mode now.
+    pub fn is_switch_blocked(&self, gpu: PciAddress) -> bool {
+        self.blocked_switches.contains(&gpu)
     }
 
     /// The first problem of this GPU that is more than a notice.
@@ -165,6 +171,7 @@ impl Inputs {
                 survey
                     .problems
                     .iter()
+                    .filter(|problem| !Hindrances::includes(problem))
                     .filter(|problem| !problem.gpu.is_some_and(|gpu| ignored.contains_key(&gpu)))
                     .cloned(),
             );
@@ -226,13 +233,25 @@ impl Inputs {
         let reachable = inventory.gpus.contains_key(&address);
 
         let can_decide = inventory.features.is_some() && self.policy.is_some() && reachable && !is_obstructed;
-        let (wanted, shortfall) =
-            if can_decide { Plan::wanted(&rule, gpu, &made, &cluster.features) } else { (None, None) };
+        let committed = commitment.map(|commitment| &commitment.plan);
+        let hindrances = self.survey(gpu.pci.vendor).map(|survey| Hindrances::of(address, survey)).unwrap_or_default();
+        let (mut wanted, mut shortfall, mut is_put_off) = (None, None, false);
+        if can_decide {
+            (wanted, shortfall) = Plan::wanted(&rule, gpu, &made, &cluster.features);
+            // To stay as it is, with a layout that it can no longer have, would keep the GPU out of service for good.
+            if wanted.is_none() && committed.is_some_and(|plan| plan.is_impossible_on(gpu)) {
+                wanted = Some(Plan::default());
+            }
+            let stand_in =
+                wanted.as_ref().or(committed).and_then(|aim| hindrances.stand_in(aim, committed, gpu, &made));
+            is_put_off = stand_in.is_some();
+            wanted = stand_in.or(wanted);
+        }
         // A GPU with no commitment has never been offered, so no claim can stand in a plan's way.
-        let plan = commitment.map(|commitment| &commitment.plan).or(wanted.as_ref()).cloned().unwrap_or_default();
+        let plan = committed.or(wanted.as_ref()).cloned().unwrap_or_default();
         let next = wanted.filter(|wanted| *wanted != plan);
-        let is_unmade =
-            plan.layout != Layout::OnDemand && !made.layout_steps(gpu, &made.needed(gpu, &plan, [])).is_empty();
+        let is_unmade = plan.is_unmade(gpu, &made);
+        let is_on_demand = plan.layout == Layout::OnDemand;
 
         let verdict = self.health.verdict(address, &policy.health);
         let silence = inventory.fault_of(address).filter(|_| !reachable);
@@ -249,6 +268,13 @@ impl Inputs {
             .map(|_| pause(Taint::CORDONED, Reason::Cordoned, "it is cordoned and takes no new claims"));
         let mut problems: Vec<_> =
             shortfall.into_iter().chain(cordon.clone().map(|taint| taint.problem)).chain(verdict).collect();
+
+        if let Some(blocked) = hindrances.blocked_switch {
+            inventory.blocked_switches.insert(address);
+            if is_put_off || is_on_demand {
+                problems.push(blocked.clone());
+            }
+        }
 
         let mut offer = Offer::new(gpu, &plan, &made);
         let has_nothing = offer.devices.is_empty() && next.is_none();
@@ -267,7 +293,7 @@ impl Inputs {
             offer.devices.iter().filter(|device| device.share.is_some()).map(|device| device.unit.clone()).collect();
         for device in &mut offer.devices {
             // The kernel has room for only so many DRM devices, and leaves out the rest of a mode's partitions.
-            let is_left_out = device.handle.is_none() && plan.layout != Layout::OnDemand && !is_unmade;
+            let is_left_out = device.handle.is_none() && !is_on_demand && !is_unmade;
             problems.extend(
                 is_left_out.then(|| {
                     Problem::new(Reason::DeviceNodeMissing, format!("the kernel has not made {}", device.unit))
@@ -276,7 +302,8 @@ impl Inputs {
             device.handle = device.handle.filter(|_| reachable);
             // A vendor's class cannot tell a share from the whole, which would always be taken first.
             let hides_shares = !dialect.is_native() && device.share.is_none() && shared.contains(&device.unit);
-            device.offered = may_offer && !is_left_out && !hides_shares;
+            let is_ruled_out = is_on_demand && hindrances.rule_out(device, gpu);
+            device.offered = may_offer && !is_left_out && !hides_shares && !is_ruled_out;
             device.taints.clone_from(&taints);
             (device.dialect, device.translation) = (dialect, dialect.translate(device, gpu));
         }
@@ -288,7 +315,7 @@ impl Inputs {
         if rule.ignore {
             return None;
         }
-        inventory.problems.extend(problems.into_iter().map(|problem| problem.on(address)));
+        inventory.problems.extend(problems.into_iter().map(|problem| hindrances.explain(problem).on(address)));
         Some(works)
     }
 }

@@ -3,6 +3,7 @@
 mod backend;
 mod claim_options;
 mod cluster;
+mod compute_mode;
 mod device;
 mod dialect;
 #[cfg(test)]
@@ -10,6 +11,7 @@ mod fixtures;
 mod gpu;
 mod handover;
 mod health;
+mod hindrance;
 mod inventory;
 mod limits;
 mod node_labels;

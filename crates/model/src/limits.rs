@@ -104,17 +104,17 @@ fn mps(
 fn mask(device: &Device, percent: Option<u32>, neighbours: &[&Limits]) -> Result<Limits, String> {
     let total = u16::try_from(device.compute_units()).map_or(0, u32::from);
     let count = percent.map_or(total / device.share.map_or(1, |share| share.count), |percent| total * percent / 100);
-    // From gfx10 on, compute units work in pairs.
-    let count = (count & !1).max(2);
+    let step = device.mask_step;
+    let count = (count - count % step).max(step);
     let taken: Vec<_> = neighbours.iter().filter_map(|limits| limits.mask.as_ref()).collect();
     let free_from =
         |start: u32| (start..total).take_while(|unit| taken.iter().all(|mask| !mask.contains(unit))).count() as u32;
-    let starts = || (0..total).step_by(2);
+    let starts = || (0..total).step_by(step as usize);
     let start = starts().find(|&start| free_from(start) >= count).ok_or_else(|| {
         let longest = starts().map(free_from).max().unwrap_or(0);
-        format!(
-            "it needs {count} of the {total} compute units, and only {longest} in a row are free; lower computePercent"
-        )
+        let cure =
+            if count > step { "lower computePercent" } else { "no mask can be smaller, so wait for a claim to end" };
+        format!("it needs {count} of the {total} compute units, and only {longest} in a row are free; {cure}")
     })?;
     Ok(Limits { mask: Some(start..start + count), ..Limits::default() })
 }

@@ -14,9 +14,11 @@ impl Offer {
     pub(crate) fn new(gpu: &Gpu, plan: &Plan, made: &Setup) -> Self {
         let mut offer = Self::default();
         let foreign = made.foreign_on(gpu);
-        let found = gpu.partitions.iter().flatten().filter(|partition| foreign.contains(&partition.label));
+        // A GPU that cannot be whole always has partitions to offer, whoever made them.
+        let is_found = |label: &String| foreign.contains(label) || !gpu.can_be_whole();
+        let found = gpu.partitions.iter().flatten().filter(|partition| is_found(&partition.label));
         let found = found.map(|partition| gpu.partition_device(partition));
-        let can_be_whole = foreign.is_empty() && !made.mode_is_foreign_on(gpu);
+        let can_be_whole = foreign.is_empty() && !made.mode_is_foreign_on(gpu) && gpu.can_be_whole();
         match &plan.layout {
             Layout::AsFound if can_be_whole => offer.add(gpu.whole_device(), plan.shares),
             Layout::AsFound => found.for_each(|device| offer.add(device, plan.shares)),
@@ -24,6 +26,14 @@ impl Offer {
                 for label in labels {
                     let existing = gpu.partition(label).map(|partition| gpu.partition_device(partition));
                     offer.add(existing.unwrap_or_else(|| gpu.cut_device(label, gpu.cut(label))), plan.shares);
+                }
+            }
+            Layout::OnDemand if !gpu.can_be_whole() => {
+                // Partitions on demand have no shares, so a rule with shares keeps those that there are.
+                if made.may_switch(gpu) && plan.shares.is_none() {
+                    offer.add_on_demand(gpu, None, |_| false, false);
+                } else {
+                    found.for_each(|device| offer.add(device, plan.shares));
                 }
             }
             Layout::OnDemand => {

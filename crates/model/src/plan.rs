@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cut, Features, Gpu, Partitioning, Problem, Reason, Setup,
+    Cut, Features, Gpu, Partitioning, Problem, Reason, Setup, Vendor,
     policy::{GpuRule, Partitions},
 };
 
@@ -118,6 +118,7 @@ fn fixed(gpu: &Gpu, made: &Setup, labels: BTreeSet<String>) -> Result<Layout, Pr
     let foreign = made.foreign_on(gpu);
     // MIG instances can be added beside others. Any other layout is made all at once.
     let fits = foreign.is_empty()
+        || gpu.is_partitioned_by_default()
         || foreign == labels
         || (gpu.partitioning == Partitioning::Mig && foreign.is_subset(&labels));
     if !fits {
@@ -163,14 +164,15 @@ fn place<'a>(gpu: &Gpu, order: &[&'a Cut], profiles: &[String], placed: Vec<&'a 
 
 fn mode_labels(gpu: &Gpu, mode: &str) -> Result<BTreeSet<String>, Problem> {
     let labels: BTreeSet<_> = gpu.cuts.iter().filter(|cut| cut.profile == mode).map(|cut| cut.label.clone()).collect();
-    if gpu.partitioning != Partitioning::Compute || (labels.is_empty() && mode != "spx") {
+    let is_whole = mode == "spx" && gpu.can_be_whole();
+    if gpu.partitioning != Partitioning::Compute || (labels.is_empty() && !is_whole) {
         return Err(impossible(format!("it has no compute mode {mode:?}; {}", possibilities(gpu))));
     }
     Ok(labels)
 }
 
 fn function_labels(gpu: &Gpu, count: u32) -> Result<BTreeSet<String>, Problem> {
-    if gpu.partitioning != Partitioning::Sriov || count > gpu.max_partitions {
+    if gpu.pci.vendor != Vendor::Intel || count > gpu.max_partitions {
         return Err(impossible(format!("it cannot have {count} virtual functions; {}", possibilities(gpu))));
     }
     Ok((1..=count).map(|number| format!("vf-{number}")).collect())
@@ -189,7 +191,9 @@ fn possibilities(gpu: &Gpu) -> String {
         Partitioning::None => "it cannot be partitioned".into(),
         Partitioning::Mig => format!("`profiles` can have {}", listed(profiles.iter().map(with_limit))),
         Partitioning::Compute => {
-            format!("`mode` can be spx, {}; others need another memory mode and a driver reload", listed(profiles))
+            let whole = gpu.can_be_whole().then_some("spx");
+            let modes = whole.into_iter().chain(profiles.iter().map(|profile| profile.as_str()));
+            format!("`mode` can be {}; others need another memory mode and a driver reload", listed(modes))
         }
         Partitioning::Sriov => format!("`count` can be 0 to {}", gpu.max_partitions),
     }

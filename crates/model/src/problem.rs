@@ -98,6 +98,8 @@ reasons! {
     ChangingDialect => "Drain the node, or delete the pods of those claims; gpudra then offers the GPUs by itself.",
     HoldersUnknown => "Check that the API server is reachable and lets gpudra list pods; what is offered stays as it is.",
     SetupFailed => "End any process that uses the GPU outside Kubernetes, and read `dmesg`; gpudra keeps trying.",
+    ModeSwitchBlocked => "Drain the node, or end those processes; from Linux 6.17 on, only those that can see this GPU stand in the way.",
+    ErrorCountersMissing => "Turn ECC on in the firmware and drop amdgpu.ras_enable=0; in a virtual machine, watch the GPU from its host.",
     MpsUnavailable => "Set the Helm value mps.enabled, and read the log of this node's gpudra-mps pod.",
     ClaimedDeviceUnusable => "Bring the GPU back, or delete the pods that use the claim.",
     Starting => "Wait a few seconds.",
@@ -135,6 +137,8 @@ impl Reason {
                 | Self::Cordoned
                 | Self::Reconfiguring
                 | Self::ChangingDialect
+                | Self::ModeSwitchBlocked
+                | Self::ErrorCountersMissing
                 | Self::DeviceNodeNotCreated
         )
     }

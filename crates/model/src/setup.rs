@@ -30,7 +30,7 @@ impl Commitment {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Setup {
-    /// It was switched from whole to partitioned.
+    /// It was switched from whole, or from the mode that it rests in, to other partitions.
     mode: bool,
     partitions: BTreeSet<String>,
     time_slice: Option<Interval>,
@@ -76,9 +76,14 @@ impl Setup {
         needed.mode = match needed.partitions.is_empty() {
             // MIG stays on under an instance that somebody added beside ours.
             true => self.mode && !foreign.is_empty(),
-            false => self.mode || gpu.partitions.is_none(),
+            false => self.may_switch(gpu),
         };
         needed
+    }
+
+    /// Whether its mode is ours or nobody's.
+    pub(crate) fn may_switch(&self, gpu: &Gpu) -> bool {
+        self.mode || gpu.partitions.is_none() || gpu.is_partitioned_by_default()
     }
 
     pub fn union(&self, other: &Self) -> Self {
@@ -109,7 +114,13 @@ impl Setup {
         if self.time_slice.is_some() && needed.time_slice.is_none() && gpu.partitions.is_none() {
             steps.push(Step::TimeSlice(Interval::Default));
         }
-        steps.extend(self.layout_steps(gpu, needed));
+        let layout_steps = self.layout_steps(gpu, needed);
+        let keeps_functions = gpu.partitioning == Partitioning::Sriov && needed.mode && !needed.partitions.is_empty();
+        if layout_steps.is_empty() && keeps_functions {
+            // The step also sets their time slices, which a crash may have left undone.
+            steps.push(Step::VirtualFunctions(needed.partitions.len()));
+        }
+        steps.extend(layout_steps);
         steps.extend(needed.time_slice.map(Step::TimeSlice));
         steps.extend(needed.mps.iter().cloned().map(Step::StartMps));
         steps
@@ -120,7 +131,7 @@ impl Setup {
         let is_partitioned = gpu.partitions.is_some();
         let missing = || needed.partitions.iter().filter(|label| gpu.partition(label).is_none());
         let back_to_whole = self.mode && !needed.mode && is_partitioned;
-        let may_switch = self.mode || !is_partitioned;
+        let may_switch = self.may_switch(gpu);
         match gpu.partitioning {
             Partitioning::Mig => {
                 let spare = self
@@ -133,11 +144,14 @@ impl Setup {
                 steps.extend(missing().cloned().map(Step::CreateInstance));
                 steps
             }
-            Partitioning::Compute if back_to_whole => vec![Step::ComputeMode("spx".into())],
             Partitioning::Compute if may_switch => {
-                let current = gpu.partitions.iter().flatten().find_map(|partition| partition.profile.as_ref());
-                let mode = needed.partitions.iter().find_map(|label| gpu.cut(label)).map(|cut| &cut.profile);
-                mode.filter(|&mode| Some(mode) != current).cloned().map(Step::ComputeMode).into_iter().collect()
+                let mode = if back_to_whole {
+                    gpu.resting_mode()
+                } else {
+                    needed.partitions.iter().find_map(|label| gpu.cut(label)).map(|cut| cut.profile.as_str())
+                };
+                let other_mode = mode.filter(|&mode| Some(mode) != gpu.compute_mode());
+                other_mode.map(|mode| Step::ComputeMode(mode.into())).into_iter().collect()
             }
             Partitioning::Sriov if back_to_whole => vec![Step::VirtualFunctions(0)],
             Partitioning::Sriov if may_switch => {

@@ -104,7 +104,8 @@ impl Kernel<'_> {
         let dir = path.parent().unwrap_or(&path);
         if kept.resetting {
             self.live_attribute(card, dir, &name, "");
-        } else if kept.put_to_sleep || kept.reset_failed {
+        } else if kept.put_to_sleep || kept.reset_failed || card.mode.is_some() {
+            // On a card with modes it is always served, so that a reset shows here before it shows anywhere else.
             self.live_attribute(card, dir, &name, value);
         } else {
             self.tree.text(path, value);

@@ -22,6 +22,8 @@ const FRAME_BUFFER_HEAPS: [u32; 2] = [1, 2];
 pub(super) struct KfdNode {
     pub(super) address: PciAddress,
     pub(super) partition_index: u32,
+    /// The name by which the files of a process refer to it.
+    pub(super) gpu_id: Option<u32>,
     pub(super) device_id: u16,
     pub(super) render_minor: Option<u32>,
     pub(super) compute_units: Option<u32>,
@@ -51,6 +53,7 @@ impl KfdNode {
         Some(Self {
             address: PciAddress { domain, bus, device: slot >> 3, function: slot & 7 },
             partition_index: (location >> 28) | (location & 7),
+            gpu_id: sysfs::value(dir.join("gpu_id")),
             device_id: properties.get("device_id").unwrap_or(0),
             render_minor: small("drm_render_minor"),
             compute_units: small("simd_per_cu").map(|per_unit| simds / per_unit),

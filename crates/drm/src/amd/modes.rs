@@ -26,10 +26,25 @@ pub(super) fn partitions(nodes: &[KfdNode], mode: Option<String>) -> Vec<Partiti
     (0..).zip(nodes).map(partition).collect()
 }
 
+/// Later drivers list only the modes that the memory mode allows. Linux 6.12 lists all, and gives that away by listing
+/// SPX where memory is split. Its rules are those of `__aqua_vanjaram_is_valid_mode`.
+fn valid_modes(gpu: &Gpu, available: &str) -> String {
+    let available = available.to_lowercase();
+    let allowed: &[&str] = match gpu.details.memory_mode.as_deref() {
+        _ if !available.contains("spx") => return available,
+        Some("nps2") => &["dpx"],
+        // The MI300A has three ranges of memory in NPS4.
+        Some("nps4") if gpu.integrated => &["tpx"],
+        Some("nps4") => &["qpx", "cpx"],
+        _ => return available,
+    };
+    available.split(", ").filter(|mode| allowed.contains(mode)).collect::<Vec<_>>().join(", ")
+}
+
 /// Partitions of one mode go together, and those of two modes do not. So each partition has a counter that it uses up,
 /// and of which every partition of a finer mode takes one.
 pub(super) fn add_cuts(gpu: &mut Gpu, available: &str) {
-    let (dies, available) = (gpu.max_partitions, available.to_lowercase());
+    let (dies, available) = (gpu.max_partitions, valid_modes(gpu, available));
     let modes = [("dpx", 2), ("tpx", 3), ("qpx", 4), ("cpx", dies)];
     for (mode, count) in modes.into_iter().filter(|&(mode, count)| available.contains(mode) && (2..=8).contains(&count))
     {

@@ -27,7 +27,8 @@ impl Ledger {
                     .steps(&gpu, &needed)
                     .iter()
                     .all(|step| self.hardware.backend(gpu.pci.vendor).still_holds(&gpu, step));
-            if (made.is_empty() && needed.is_empty()) || (is_reached && !for_claim) {
+            let can_wait = is_reached || self.is_blocked(&gpu, &made, &needed);
+            if (made.is_empty() && needed.is_empty()) || (can_wait && !for_claim) {
                 return Ok(());
             }
             gpu.pci.vendor
@@ -42,6 +43,9 @@ impl Ledger {
 
         let mut books = self.books()?;
         let Some(Gap { gpu, made, needed }) = self.gap(&books, address) else { return Ok(()) };
+        if !for_claim && self.is_blocked(&gpu, &made, &needed) {
+            return Ok(());
+        }
         // Intent goes to disk first, so that a crash leaves nothing on the GPU without an owner.
         let intent = made.union(&needed);
         books.achieved.remove(&address);
@@ -75,6 +79,11 @@ impl Ledger {
         self.record(&mut books, address, needed.clone())?;
         books.achieved.insert(address, needed);
         Ok(())
+    }
+
+    /// Whether the way to `needed` is a switch that the kernel will refuse. The inventory tells why, and when that ends.
+    fn is_blocked(&self, gpu: &Gpu, made: &Setup, needed: &Setup) -> bool {
+        self.hardware.inventory().is_switch_blocked(gpu.pci.address) && !made.layout_steps(gpu, needed).is_empty()
     }
 
     /// Whether nothing has been made on a GPU, and nothing needs to be.

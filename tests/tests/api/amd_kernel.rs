@@ -117,11 +117,11 @@ fn neither_a_scrape_nor_a_survey_wakes_a_sleeping_card() {
     let cards = ["0000:03:00.0", "0000:98:00.0"];
     let machine = Machine::new("mixed");
     let _sysfs = machine.serve();
-    let driver = Driver::with_policy(machine, "");
     for card in cards {
-        driver.machine.sim("load", &[card, "0", "4321=1024"]);
-        driver.machine.sim("fault", &[card, "asleep"]);
+        machine.sim("load", &[card, "0", "4321=1024"]);
+        machine.sim("fault", &[card, "asleep"]);
     }
+    let driver = Driver::with_policy(machine, "");
     let metrics = driver.http("/metrics").1;
     assert_eq!(cards.map(|card| driver.machine.card(card)), ["asleep"; 2]);
     for gpu in [crate::AMD, crate::INTEL] {

@@ -147,7 +147,7 @@ impl Driver {
 
     /// `gpudra SUBCOMMAND`, set up for this node.
     pub fn command(&self, subcommand: &str) -> Command {
-        let mut command = binary("gpudra");
+        let mut command = self.machine.program(binary("gpudra").get_program());
         command.arg(subcommand).args(&self.arguments).envs([
             ("GPUDRA_NODE_NAME", self.node.as_ref()),
             ("GPUDRA_HOST_ROOT", self.machine.root.as_path()),
@@ -201,6 +201,18 @@ impl Driver {
 
     pub fn pid(&self) -> Pid {
         Pid::from_child(self.process.as_ref().unwrap())
+    }
+
+    /// The ids of the processes that it has started.
+    pub fn children(&self) -> Vec<String> {
+        let parent = format!("\nPPid:\t{}\n", self.pid());
+        let is_child =
+            |process: &PathBuf| fs::read_to_string(process.join("status")).is_ok_and(|status| status.contains(&parent));
+        files_in("/proc".as_ref())
+            .into_iter()
+            .filter(is_child)
+            .map(|process| process.file_name().unwrap().display().to_string())
+            .collect()
     }
 
     /// SIGTERM, which must end it cleanly.

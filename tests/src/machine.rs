@@ -19,10 +19,15 @@ pub struct Machine {
 impl Machine {
     /// A built-in machine by its name, or one described in YAML.
     pub fn new(machine: &str) -> Self {
-        let scratch = TempDir::new().unwrap();
-        let this = Self { root: scratch.path().join("machine"), scratch };
+        let this = Self::blank();
         this.change_to(machine);
         this
+    }
+
+    /// A folder with nothing in it yet.
+    pub(crate) fn blank() -> Self {
+        let scratch = TempDir::new().unwrap();
+        Self { root: scratch.path().join("machine"), scratch }
     }
 
     pub(crate) fn captured(captures: &Path, name: &str) -> Self {
@@ -78,7 +83,7 @@ impl Machine {
 
     /// `gpudra ARGUMENTS… --host-root DIR`
     pub fn gpudra(&self, arguments: &[&str]) -> Output {
-        run(binary("gpudra").args(arguments).arg("--host-root").arg(&self.root), "")
+        run(self.program(binary("gpudra").get_program()).args(arguments).arg("--host-root").arg(&self.root), "")
     }
 
     /// By name, each with its attributes and capacities in one object.

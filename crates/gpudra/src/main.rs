@@ -47,7 +47,7 @@ fn main() -> ExitCode {
             gpudra_nvidia::serve_worker(library.into()).map_err(Into::into)
         }
         [_, command, library] if command == COMPUTE_COMMAND => {
-            gpudra_nvidia::copy_memory(library.as_ref()).map_err(anyhow::Error::msg)
+            gpudra_nvidia::run_kernel(library.as_ref()).map_err(anyhow::Error::msg)
         }
         _ => run(),
     };

@@ -9,6 +9,9 @@ pub const CORDON_PREFIX: &str = "cordon.gpudra.dev/";
 /// On a Node, before a GPU's name: each new value forgives that GPU's faults so far.
 pub const UNCORDON_PREFIX: &str = "uncordon.gpudra.dev/";
 
+/// On a Node: NVIDIA's GPU Operator pauses the programs that keep GPUs open by this label, while it works on the driver.
+const OPERATOR_LABEL: &str = "nvidia.com/gpu.deploy.client";
+
 /// What the cluster says that bears on this node's GPUs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cluster {
@@ -34,6 +37,13 @@ impl Cluster {
     pub(crate) fn releases(&self, vendor: Vendor) -> bool {
         let names = self.annotations.get(RELEASE_ANNOTATION).into_iter().flat_map(|value| value.split([',', ' ']));
         names.into_iter().any(|name| name.eq_ignore_ascii_case(&vendor.to_string()))
+            || self.operator_pause(vendor).is_some()
+    }
+
+    /// The label, with a value such as `paused-for-driver-upgrade` or `paused-for-mig-change`.
+    pub(crate) fn operator_pause(&self, vendor: Vendor) -> Option<String> {
+        let value = self.labels.get(OPERATOR_LABEL)?;
+        (vendor == Vendor::Nvidia && value.contains("paused-for-")).then(|| format!("{OPERATOR_LABEL}={value}"))
     }
 
     pub(crate) fn about(&self, prefix: &str, gpu: PciAddress) -> Option<&String> {

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Gpu, PciAddress, Problem, Reason, Signal, Survey, Vendor, policy::HealthPolicy, xid};
+use crate::{Gpu, PciAddress, Problem, Reason, Signal, Survey, Vendor, Version, policy::HealthPolicy, xid};
+
+/// From this version on, NVIDIA's driver says whether a GPU needs a recovery.
+const TELLS_RECOVERY_ACTION: Version = Version::new(570, 0, 0);
 
 /// What a survey reads off a GPU that answers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,8 +108,9 @@ impl HealthLog {
         if record.removed {
             return vec![Problem::new(Reason::GpuRemoved, "it has left the PCI bus").on(gpu)];
         }
-        let xids = record.xids.iter().filter(|&&xid| policy.condemns(xid));
-        let xids = xids.map(|xid| Problem::new(Reason::FatalXid, format!("it reported XID {xid}")));
+        let is_cleared = |xid| policy.defers_to_driver(xid) && record.driver_sees_no_need_for_recovery();
+        let xids = record.xids.iter().filter(|&&xid| policy.condemns(xid) && !is_cleared(xid));
+        let xids = xids.map(|xid| Problem::new(Reason::FatalXid, record.about_xid(*xid)));
         let risen = record.counters.iter().filter(|(_, counter)| counter.now > counter.forgiven);
         let errors = risen.map(|(block, _)| {
             Problem::new(Reason::UncorrectedMemoryError, format!("it has uncorrected errors in {block}"))
@@ -148,6 +152,19 @@ impl Record {
         self.damage_seen = damaged;
     }
 
+    /// The driver's call for a recovery is not shown beside an XID, so what it asks for is said here.
+    fn about_xid(&self, xid: u32) -> String {
+        match self.faults.iter().find(|(reason, _)| *reason == Reason::ResetRequired) {
+            Some((_, request)) => format!("it reported XID {xid}, and {request}"),
+            None => format!("it reported XID {xid}"),
+        }
+    }
+
+    fn driver_sees_no_need_for_recovery(&self) -> bool {
+        let can_tell = self.known.as_ref().is_some_and(|gpu| gpu.driver_version >= Some(TELLS_RECOVERY_ACTION));
+        can_tell && !self.damage_seen
+    }
+
     /// A counter that cannot be read keeps its last value.
     fn count(&mut self, block: &str, now: u64, forgiven_at_first: u64) {
         let counter = self.counters.entry(block.into()).or_insert(Counter { forgiven: forgiven_at_first, now });
@@ -167,17 +184,22 @@ mod tests {
 
     const RESET: Reading = Reading::Fault(Reason::ResetRequired, "it asks for a reset");
 
-    struct Bench(HealthLog, HealthPolicy);
+    struct Bench(HealthLog, HealthPolicy, Version);
 
     impl Bench {
         fn new(policy: &str) -> Self {
-            let mut bench = Self(HealthLog::default(), Policy::parse(policy.as_bytes()).unwrap().health);
+            Self::on_driver(535, policy)
+        }
+
+        fn on_driver(branch: u32, policy: &str) -> Self {
+            let policy = Policy::parse(policy.as_bytes()).unwrap().health;
+            let mut bench = Self(HealthLog::default(), policy, Version::new(branch, 0, 0));
             bench.read([]);
             bench
         }
 
         fn read<const N: usize>(&mut self, readings: [Reading; N]) -> Vec<Reason> {
-            let gpu = plain_gpu(1);
+            let gpu = Gpu { driver_version: Some(self.2), ..plain_gpu(1) };
             let (address, readings) = (gpu.pci.address, readings.map(|reading| (gpu.pci.address, reading)).into());
             self.0.observe(Vendor::Nvidia, &Survey { gpus: vec![gpu], readings, ..Survey::default() });
             self.0.verdict(address, &self.1).iter().map(|problem| problem.reason).collect()
@@ -203,6 +225,19 @@ mod tests {
         let mut lenient = Bench::new("health: {ignoreXids: [109], ignore: [UncorrectedMemoryError]}");
         lenient.xid(109);
         assert_eq!(lenient.read([RESET, Reading::ErrorsSinceReset(1)]), []);
+    }
+
+    #[test]
+    fn an_xid_that_may_be_harmless_condemns_only_a_gpu_whose_driver_asks_for_a_recovery() {
+        for xid in [109, 144, 147, 150] {
+            let mut bench = Bench::on_driver(580, "");
+            assert_eq!(bench.xid(xid), [], "{xid}");
+            assert_eq!(bench.read([RESET]), [Reason::FatalXid], "{xid}");
+            assert_eq!(bench.read([]), [], "{xid}");
+            assert_eq!(Bench::on_driver(550, "").xid(xid), [Reason::FatalXid], "this driver cannot tell");
+        }
+        assert_eq!(Bench::on_driver(580, "").xid(119), [Reason::FatalXid]);
+        assert_eq!(Bench::on_driver(580, "health: {fatalXids: [147]}").xid(147), [Reason::FatalXid]);
     }
 
     #[test]

@@ -73,6 +73,18 @@ impl Inventory {
         self.problems.iter().find(|problem| problem.gpu == Some(gpu) && problem.costs_a_gpu())
     }
 
+    /// The sick GPUs that still answer, and whose cure is a reset.
+    pub fn awaiting_reset(&self) -> BTreeSet<PciAddress> {
+        let is_cured_by_reset = |taint: &Taint| {
+            matches!(taint.problem.reason, Reason::FatalXid | Reason::UncorrectedMemoryError | Reason::ResetRequired)
+        };
+        self.devices
+            .iter()
+            .filter(|device| device.taints.iter().any(is_cured_by_reset))
+            .map(|device| device.gpu)
+            .collect()
+    }
+
     pub fn driver_files(&self, vendor: Vendor) -> Arc<[Mount]> {
         self.driver_files.get(&vendor).cloned().unwrap_or_default()
     }
@@ -162,9 +174,11 @@ impl Inputs {
             inventory.driver_files.insert(vendor, survey.driver_files.clone());
             inventory.gpus.extend(survey.gpus.iter().map(|gpu| (gpu.pci.address, Arc::new(gpu.clone()))));
             if cluster.releases(vendor) && !survey.present.is_empty() {
-                inventory
-                    .problems
-                    .push(Problem::new(Reason::DriverReleased, format!("gpudra has let go of the {vendor} driver")));
+                let mut cause = format!("gpudra has let go of the {vendor} driver");
+                if let Some(pause) = cluster.operator_pause(vendor) {
+                    cause += &format!(", because the GPU Operator has labelled the node {pause}");
+                }
+                inventory.problems.push(Problem::new(Reason::DriverReleased, cause));
             }
             let before = inventory.problems.len();
             inventory.problems.extend(

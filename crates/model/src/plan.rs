@@ -93,7 +93,20 @@ fn impossible(cause: String) -> Problem {
     Problem::new(Reason::LayoutImpossible, cause)
 }
 
+/// A GPU with MIG and no profiles is no mistake of the policy.
+fn check_mig_profiles(gpu: &Gpu) -> Result<(), Problem> {
+    if gpu.partitioning != Partitioning::Mig || !gpu.cuts.is_empty() {
+        return Ok(());
+    }
+    if gpu.partitions.is_some() {
+        return Err(impossible("its driver lets no MIG instance be made here, as in a vGPU guest".into()));
+    }
+    let cause = "its driver lists no MIG profiles while MIG is off, so it is offered whole";
+    Err(Problem::new(Reason::MigProfilesUnknown, cause))
+}
+
 fn on_demand(gpu: &Gpu, features: &Features) -> Result<(), Problem> {
+    check_mig_profiles(gpu)?;
     if gpu.cuts.is_empty() {
         return Err(impossible(format!("it has no partitions to make on demand; {}", possibilities(gpu))));
     }
@@ -130,6 +143,9 @@ fn fixed(gpu: &Gpu, made: &Setup, labels: BTreeSet<String>) -> Result<Layout, Pr
 }
 
 fn mig_labels(gpu: &Gpu, profiles: &[String]) -> Result<BTreeSet<String>, Problem> {
+    if !profiles.is_empty() {
+        check_mig_profiles(gpu)?;
+    }
     let mut wanted: Vec<_> = profiles.iter().map(|profile| profile.trim().to_lowercase()).collect();
     let is_known = |profile: &&String| {
         gpu.partitioning == Partitioning::Mig && gpu.cuts.iter().any(|cut| cut.profile == **profile)
@@ -189,6 +205,7 @@ fn possibilities(gpu: &Gpu) -> String {
     };
     match gpu.partitioning {
         Partitioning::None => "it cannot be partitioned".into(),
+        Partitioning::Mig if profiles.is_empty() => "it takes MIG `profiles`".into(),
         Partitioning::Mig => format!("`profiles` can have {}", listed(profiles.iter().map(with_limit))),
         Partitioning::Compute => {
             let whole = gpu.can_be_whole().then_some("spx");

@@ -111,6 +111,11 @@ impl HealthPolicy {
         !self.ignore_xids.contains(&Number(xid)) && (xid::is_fatal(xid) || self.fatal_xids.contains(&Number(xid)))
     }
 
+    /// Whether it leaves this XID to the driver's own call for a recovery.
+    pub(crate) fn defers_to_driver(&self, xid: u32) -> bool {
+        xid::is_ambiguous(xid) && !self.fatal_xids.contains(&Number(xid))
+    }
+
     pub(crate) fn ignores(&self, reason: Reason) -> bool {
         self.ignore.iter().any(|ignored| format!("{ignored:?}") == reason.name())
     }

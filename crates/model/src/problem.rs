@@ -73,24 +73,24 @@ reasons! {
     LibraryMissing => "Install the NVIDIA driver's libraries, or name their root with --driver-root (Helm value driverRoot).",
     DriverVersionMismatch => "Reboot the node, or reload the nvidia kernel module, to finish the driver upgrade.",
     NvmlFailed => "Run `nvidia-smi` on the node and read `dmesg`; reinstall the driver if they fail too.",
-    FabricNotReady => "Start nvidia-fabricmanager, of the same version as the driver, and read its log.",
+    FabricNotReady => "Start nvidia-fabricmanager, of the same version as the driver. If it runs, its log says why the GPU has not joined; after an error, reset the GPU or reboot the node.",
     NoPartitions => "Create partitions, ask for some in the policy, or make the GPU whole again (`nvidia-smi -mig 0`).",
     DeviceNodeMissing => "Load the kernel module that provides it; for NVIDIA, run `nvidia-modprobe -u -c 0` on the node.",
     DeviceNodeNotCreated => "Nothing: gpudra creates it when a claim needs it.",
     SurveyStuck => "Read `dmesg` for a hung kernel driver, and reboot the node if it stays so.",
     FewerGpusThanExpected => "Look for the others with `lspci`, or correct expectGpus in the policy.",
-    DriverReleased => "Remove the node's gpudra.dev/release-drivers annotation when the work on the driver is done.",
-    GpuUnresponsive => "Reset the GPU or reboot the node; if it happens again, check its seating and power.",
+    DriverReleased => "Remove the node's gpudra.dev/release-drivers annotation when the work on the driver is done; the GPU Operator ends its own pause.",
+    GpuUnresponsive => "Reset the GPU or reboot the node; if it happens again, check its seating and power. If a reset finds an NVIDIA GPU in use, annotate the node with gpudra.dev/release-drivers=nvidia meanwhile.",
     GpuRemoved => "Reseat the card and reboot; if it was taken out on purpose, run `gpudra uncordon` on it.",
-    FatalXid => "Reset the GPU or reboot the node; run `gpudra uncordon` on it if it stays out after a reset.",
-    UncorrectedMemoryError => "Reset the GPU or reboot the node, and replace the card if it happens again; `gpudra uncordon` overrules.",
-    ResetRequired => "Let its pods end, then reset the GPU or reboot the node.",
+    FatalXid => "Reset the GPU or reboot the node; run `gpudra uncordon` on it if it stays out after a reset. If the reset finds it in use, annotate the node with gpudra.dev/release-drivers=nvidia meanwhile.",
+    UncorrectedMemoryError => "Reset the GPU or reboot the node, and replace the card if it happens again; `gpudra uncordon` overrules. If a reset finds an NVIDIA GPU in use, annotate the node with gpudra.dev/release-drivers=nvidia meanwhile.",
+    ResetRequired => "Let its pods end, then reset the GPU unless the driver asks for something else; a reboot always serves. If the reset finds it in use, annotate the node with gpudra.dev/release-drivers=nvidia meanwhile.",
     RowRemapFailed => "Replace the card.",
     GpuWedged => "Unbind and bind its kernel driver, or reboot the node; a card in survivability mode needs its firmware flashed.",
     Cordoned => "Run `gpudra uncordon` on it to put it back.",
     PolicyInvalid => "Correct the policy file (Helm value config); the last good one stays in force meanwhile.",
     LayoutImpossible => "Correct the policy's rule for this GPU, which stays as it is meanwhile.",
-    SwitchNeedsReset => "Let its pods end, switch it yourself (`nvidia-smi -mig 1`), and reset the GPU or reboot the node.",
+    SwitchNeedsReset => "Let its pods end, annotate the node with gpudra.dev/release-drivers=nvidia, switch it yourself (`nvidia-smi -mig 1`), reset the GPU or reboot, and remove the annotation.",
     ForeignPartitions => "Remove those partitions yourself, or drop `partitions` from the policy's rule.",
     FeatureMissing => "Turn the feature gate on in the API server, scheduler, controller manager and kubelets, or use a fixed layout.",
     Reconfiguring => "Wait for those claims to end, or delete their pods.",
@@ -98,8 +98,6 @@ reasons! {
     ChangingDialect => "Drain the node, or delete the pods of those claims; gpudra then offers the GPUs by itself.",
     HoldersUnknown => "Check that the API server is reachable and lets gpudra list pods; what is offered stays as it is.",
     SetupFailed => "End any process that uses the GPU outside Kubernetes, and read `dmesg`; gpudra keeps trying.",
-    ModeSwitchBlocked => "Drain the node, or end those processes; from Linux 6.17 on, only those that can see this GPU stand in the way.",
-    ErrorCountersMissing => "Turn ECC on in the firmware and drop amdgpu.ras_enable=0; in a virtual machine, watch the GPU from its host.",
     MpsUnavailable => "Set the Helm value mps.enabled, and read the log of this node's gpudra-mps pod.",
     ClaimedDeviceUnusable => "Bring the GPU back, or delete the pods that use the claim.",
     Starting => "Wait a few seconds.",
@@ -119,7 +117,13 @@ reasons! {
     RivalPlugin => "Remove the other plugin from this node, or ignore its GPUs in the policy.",
     WrongArchitecture => "Build the image for the node's architecture, or for both with `docker buildx build --platform`.",
     ComputeFailed => "Read `dmesg` and run the vendor's diagnostics; gpudra goes on offering the GPU.",
+    ModeSwitchBlocked => "Drain the node, or end those processes; from Linux 6.17 on, only those that can see this GPU stand in the way.",
+    ErrorCountersMissing => "Turn ECC on in the firmware and drop amdgpu.ras_enable=0; in a virtual machine, watch the GPU from its host.",
     UnsupportedGpu => "Give the node a GPU on the PCI bus with the vendor's own kernel driver, or keep gpudra off this node.",
+    NvmlStarting => "Wait. Persistence mode (nvidia-persistenced) keeps the GPUs up, so that the next start is quick.",
+    PersistenceModeOff => "Run nvidia-persistenced on the node.",
+    ComputeModeRestricted => "Run `nvidia-smi -c DEFAULT` on it, unless that mode is meant; gpudra goes on offering the GPU.",
+    MigProfilesUnknown => "Turn MIG on yourself (`nvidia-smi -mig 1`), or upgrade to driver 550 or later, which lists profiles while it is off.",
 }
 
 impl Reason {
@@ -133,6 +137,8 @@ impl Reason {
         matches!(
             self,
             Self::Starting
+                | Self::PersistenceModeOff
+                | Self::ComputeModeRestricted
                 | Self::DriverReleased
                 | Self::Cordoned
                 | Self::Reconfiguring

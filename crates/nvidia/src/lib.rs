@@ -2,6 +2,7 @@
 
 mod backend;
 mod compute;
+mod cuda;
 mod cuts;
 mod describe;
 mod driver_files;
@@ -12,14 +13,16 @@ mod mps;
 mod nodes;
 mod nvml;
 mod serving;
+mod session;
 mod steps;
 mod subprocess;
+mod survey;
 mod unsupported;
 mod worker;
 
 pub use backend::Nvidia;
-pub use compute::{COMPUTE_COMMAND, ComputeCheck, copy_memory};
-
+pub use compute::{COMPUTE_COMMAND, ComputeCheck};
+pub use cuda::{copy_memory, run_kernel};
 pub use mps::supervise as supervise_mps;
 pub use nvml::{SYMBOLS, Symbol};
 pub use worker::{WORKER_COMMAND, serve as serve_worker};

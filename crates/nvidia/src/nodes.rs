@@ -1,6 +1,9 @@
 //! The device nodes of an NVIDIA GPU. The kernel makes none of them, so those that are missing are made here.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+};
 
 use gpudra_host::{
     DeviceNumber, Host, Majors, NodeRules,
@@ -118,6 +121,11 @@ fn provide(host: &Host, dev_root: &Host, majors: &Majors, node: &Node) -> Result
     }
 }
 
+/// The N of a GPU's `/dev/nvidiaN`, as the kernel driver lists it.
+pub(crate) fn minor_of(host: &Host, gpu: impl Display) -> Option<u32> {
+    Fields::read(host.local(format!("/proc/driver/nvidia/gpus/{gpu}/information"))).get("Device Minor")
+}
+
 fn missing(cause: String) -> Problem {
     Problem::new(Reason::DeviceNodeMissing, cause)
 }
@@ -141,9 +149,8 @@ pub(crate) fn make_nodes_for_nvml(host: &Host) {
 pub(crate) fn make_all_nodes(host: &Host, own: &Host) -> Result<(), Problem> {
     let rules = NodeRules::with_mode(OPEN_TO_ALL);
     let mut nodes = Vec::from(Node::shared(rules));
-    let gpus = host.local("/proc/driver/nvidia/gpus");
-    for address in sysfs::names(&gpus) {
-        if let Some(minor) = Fields::read(gpus.join(address).join("information")).get("Device Minor") {
+    for address in sysfs::names(host.local("/proc/driver/nvidia/gpus")) {
+        if let Some(minor) = minor_of(host, address) {
             nodes.push(Node::frontend(&format!("nvidia{minor}"), minor, rules));
         }
     }

@@ -4,9 +4,9 @@ use gpudra_host::Host;
 use gpudra_model::{Gpu, Interval, Problem, Reason, Step, Version};
 
 use crate::{
-    backend::Session,
     cuts, describe, mps,
     nvml::{ComputeMode, Fabric, NvmlError},
+    session::Session,
     subprocess,
     worker::{Change, GpuChange, Inspect},
 };
@@ -65,7 +65,7 @@ pub(crate) fn perform(host: &Host, session: &Session, gpu: &Gpu, step: &Step) ->
 
 /// NVML has no public call for it.
 fn set_time_slice(session: &Session, gpu: &Gpu, interval: Interval) -> Result<(), String> {
-    let mut smi = session.driver.tool("nvidia-smi").ok_or("the driver has no nvidia-smi")?;
+    let mut smi = session.scope.driver.tool("nvidia-smi").ok_or("the driver has no nvidia-smi")?;
     smi.args(["compute-policy", "-i", &gpu.pci.address.to_string(), "--set-timeslice", &(interval as u8).to_string()]);
     subprocess::run(&mut smi, "").map(drop)
 }

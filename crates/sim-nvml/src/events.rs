@@ -43,6 +43,7 @@ nvml! {
         if kinds & !u64::from(sys::nvmlEventTypeXidCriticalError) != 0 && !target.gpu.ecc {
             return Err(NOT_SUPPORTED);
         }
+        log_call(&format!("nvmlDeviceRegisterEvents on set {set}"));
         with_set(set, |cards| {
             if cards.iter().all(|registered| registered.card != device) {
                 cards.push(Registration { card: device, seen: target.simulation.state.xids.len() });
@@ -51,7 +52,8 @@ nvml! {
     }
 
     fn nvmlEventSetWait_v2([set: usize, event: Out<nvmlEventData_t>, timeout_ms: u32]) {
-        log_call(&format!("nvmlEventSetWait_v2 {timeout_ms}"));
+        // A wait may never return, so it is also logged as it begins.
+        log_call(&format!("nvmlEventSetWait_v2 on set {set}"));
         let deadline = Instant::now() + Duration::from_millis(timeout_ms.into());
         // A wait does not notice the cards that are registered after it has begun.
         let watched = with_set(set, |cards| cards.len())?;

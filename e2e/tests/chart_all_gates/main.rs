@@ -1,5 +1,7 @@
 //! The Helm chart on a cluster with every DRA feature gate.
 
+mod real_nvml;
+
 use std::{collections::BTreeSet, fs};
 
 use gpudra_e2e::{NAMESPACE, Pod, Release, delete_workloads};

@@ -8,7 +8,7 @@ use rustix::net::{self, AddressFamily, SendFlags, SocketType, netlink};
 use crate::{AMD, INTEL, NVIDIA};
 
 /// Whether the driver, or a child of it, has anything of the machine's NVIDIA driver mapped or open.
-fn touches_nvidia(driver: &Driver) -> bool {
+pub(crate) fn touches_nvidia(driver: &Driver) -> bool {
     let pid = driver.pid().to_string();
     let processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
     let read = |process: &Path, file| fs::read_to_string(process.join(file)).unwrap_or_default();

@@ -2,5 +2,6 @@
 
 mod amd_modes;
 mod on_demand;
+mod real_nvml;
 mod shares;
 mod taints;

@@ -99,7 +99,8 @@ fn r16_a_failed_nvml_query_costs_only_its_own_value() {
         ("GetNumGpuCores", json!({"computeUnits": 0})),
         ("GetNvLinkState", json!({"linkGroup": null})),
         ("GetMigMode", json!({"partitioning": "none", "maxPartitions": 0})),
-        ("GetMaxMigDeviceCount", json!({"maxPartitions": 0})),
+        ("GetMaxMigDeviceCount", json!({})),
+        ("GetGpuInstanceProfileInfo", json!({"maxPartitions": 0})),
     ] {
         let yaml =
             Machine::edited("dgx-h100", &[("ecc: true", &format!("ecc: true, unsupported: [nvmlDevice{function}]"))]);

@@ -13,6 +13,8 @@ mod intel_kernel;
 mod kubectl_plugin;
 mod listing;
 mod nvidia_layouts;
+mod nvml;
+mod nvml_contract;
 mod offers;
 mod simulator;
 mod unsupported;

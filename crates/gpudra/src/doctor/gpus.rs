@@ -28,7 +28,8 @@ pub(super) fn check(machine: &Machine, inputs: &Inputs, inventory: &Inventory, k
         Reason::KernelDriverMissing | Reason::LibraryMissing => problem.gpu.is_some() || has_nvidia,
         _ => true,
     };
-    let problems: Vec<_> = inventory.problems.iter().chain(&of_nodes).filter(counts).collect();
+    let persistence = machine.nvidia.check_persistence();
+    let problems: Vec<_> = inventory.problems.iter().chain(&of_nodes).chain(&persistence).filter(counts).collect();
     let failures_of = |check| {
         let own = problems.iter().filter(move |problem| link_of(problem.reason) == check);
         own.map(move |problem| Finding::of(check, problem))
@@ -66,14 +67,15 @@ fn link_of(reason: Reason) -> &'static str {
     use Reason::*;
     match reason {
         UnsupportedGpu => "pci",
-        KernelDriverMissing | WrongKernelDriver | DriverReleased => "kernel driver",
-        LibraryMissing | DriverVersionMismatch | NvmlFailed => "libraries",
+        KernelDriverMissing | WrongKernelDriver | DriverReleased | PersistenceModeOff => "kernel driver",
+        LibraryMissing | DriverVersionMismatch | NvmlFailed | NvmlStarting => "libraries",
         DeviceNodeMissing | DeviceNodeNotCreated => "device nodes",
         FewerGpusThanExpected
         | LayoutImpossible
         | SwitchNeedsReset
         | ForeignPartitions
         | FeatureMissing
+        | MigProfilesUnknown
         | NoPartitions => "policy",
         _ => "health",
     }
@@ -92,7 +94,7 @@ pub(super) fn compute(machine: &Machine, inventory: &Inventory, held: &BTreeSet<
                 machine.nvidia.check_compute(device)
             } {
                 ComputeCheck::Passed => {
-                    Finding::ok("compute", format!("{unit}: made a CUDA context and copied memory both ways"))
+                    Finding::ok("compute", format!("{unit}: copied memory both ways, and compiled and ran a kernel"))
                 }
                 ComputeCheck::Skipped(why) => Finding::skipped("compute", format!("{unit}: {why}")),
                 ComputeCheck::Failed(cause) => {

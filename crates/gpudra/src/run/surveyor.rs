@@ -259,7 +259,11 @@ impl Hardware for Surveyor {
         let wanted = {
             let state = &mut *lock(&self.state);
             state.surveying_since.insert(vendor, Instant::now());
-            state.inputs.wants(&state.held.clone().unwrap_or_default())
+            let held = state.held.clone().unwrap_or_default();
+            if vendor == Vendor::Nvidia {
+                self.machine.nvidia.set_aside(&self.inventory().awaiting_reset() - &held);
+            }
+            state.inputs.wants(&held)
         };
         let survey = self.backend(vendor).survey(&wanted);
         self.update(|state| {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use gpudra_nvidia::SYMBOLS;
-use gpudra_tests::{Machine, assert_contains, skip};
+use gpudra_tests::{Machine, assert_contains, binary, run, skip};
 
 fn real_library(series: &str) -> PathBuf {
     let tools = env::var("GPUDRA_TEST_TOOLS").expect("`make test` fetches the libraries and says where they are");
@@ -48,15 +48,19 @@ fn without_a_kernel_driver_both_say_so() {
     if Path::new("/proc/driver/nvidia").exists() {
         return skip("this machine has NVIDIA's kernel driver");
     }
+    let control_node = Path::new("/dev/nvidiactl");
+    let had_control_node = control_node.exists();
     for series in ["tesla-470", "current"] {
         let machine = Machine::new(&Machine::edited("k80", &[("runfile", "no-libraries")]));
         let (library, dir) = (real_library(series), machine.root.join("usr/lib64"));
         let name = library.file_name().unwrap().to_str().unwrap();
         fs::create_dir(&dir).unwrap();
         fs::copy(&library, dir.join(name)).unwrap();
+        let mut devices = machine.with_private_dev(binary("gpudra").get_program());
         assert_contains(
-            &machine.problems(),
+            &run(devices.args(["devices", "--host-root"]).arg(&machine.root), "").stderr,
             &["KernelDriverMissing: gpu-0000-00-1e-0", name, "driver not loaded", "Install"],
         );
     }
+    assert_eq!(control_node.exists(), had_control_node, "the real library has made a node in this machine's /dev");
 }

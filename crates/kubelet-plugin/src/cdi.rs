@@ -3,6 +3,7 @@
 //! A claim has one file. It names the claim and its grants in full, so it is also a second copy of the checkpoint.
 
 mod format;
+mod presence;
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -14,6 +15,7 @@ use std::{
 use gpudra_model::{Access, Dialect, Inventory, Mount, Problem, Reason, Vendor, lock};
 
 use self::format::{Device, KIND, Rendered, Variables};
+pub(crate) use self::presence::Presence;
 use crate::{
     claim::{Claim, ClaimRef, ClaimUid, Grant},
     disk::Disk,
@@ -44,8 +46,11 @@ pub(crate) struct CdiDir {
     disk: Arc<dyn Disk>,
     dir: PathBuf,
     hook: Option<Hook>,
+    presence: Option<Arc<Presence>>,
     drivers: Mutex<BTreeMap<Vendor, Driver>>,
 }
+
+type DriverFiles = BTreeMap<Vendor, Arc<[Mount]>>;
 
 /// A driver's files are nearly all of a spec, and the same in each, so they are rendered once.
 struct Driver {
@@ -56,7 +61,12 @@ struct Driver {
 
 impl CdiDir {
     pub(crate) fn new(disk: Arc<dyn Disk>, dir: PathBuf, hook: Option<Hook>) -> Self {
-        Self { disk, dir, hook, drivers: Mutex::default() }
+        Self { disk, dir, hook, presence: None, drivers: Mutex::default() }
+    }
+
+    /// Leaves out of each spec the driver's files that have gone since the last survey.
+    pub(crate) fn checked_by(self, presence: Arc<Presence>) -> Self {
+        Self { presence: Some(presence), ..self }
     }
 
     /// `None` on a node that has no libraries for it to list.
@@ -71,8 +81,10 @@ impl CdiDir {
             return self.remove(&id.uid);
         }
         let path = self.path(&id.uid);
+        let files = self.driver_files(grants, inventory)?;
+        let hook = if files.is_empty() { None } else { self.hook(inventory).and_then(Result::ok) };
         let write = || {
-            let bytes = self.spec(id, grants, inventory)?;
+            let bytes = self.spec(id, grants, &files, hook)?;
             if self.disk.read(&path)?.as_ref() == Some(&bytes) {
                 return Ok(());
             }
@@ -84,23 +96,40 @@ impl CdiDir {
         write().map_err(|error| unwritable(&path, &error))
     }
 
-    fn spec(&self, id: &ClaimRef, grants: &[Usable], inventory: &Inventory) -> serde_json::Result<Vec<u8>> {
-        // Not in the file's common edits, which would also reach a container that has only another vendor's request.
-        let is_needed = |vendor: &Vendor| {
-            grants.iter().any(|grant| grant.vendor == *vendor) && !inventory.driver_files(*vendor).is_empty()
-        };
-        let (vendors, mut drivers) = (Vendor::ALL.into_iter().filter(is_needed), lock(&self.drivers));
-        for vendor in vendors.clone() {
-            let (files, hook) = (inventory.driver_files(vendor), self.hook(inventory).and_then(Result::ok));
-            match drivers
-                .get_mut(&vendor)
-                .filter(|old| old.has_hook == hook.is_some() && (Arc::ptr_eq(&old.files, &files) || old.files == files))
-            {
-                Some(old) => old.files = files,
-                None => drop(drivers.insert(
-                    vendor,
-                    Driver { edits: format::driver_edits(&files, hook)?, files, has_hook: hook.is_some() },
-                )),
+    /// For each vendor of `grants` that has any.
+    fn driver_files(&self, grants: &[Usable], inventory: &Inventory) -> Result<DriverFiles, Problem> {
+        let mut by_vendor = DriverFiles::new();
+        for vendor in Vendor::ALL.into_iter().filter(|&vendor| grants.iter().any(|grant| grant.vendor == vendor)) {
+            let files = inventory.driver_files(vendor);
+            if files.is_empty() {
+                continue;
+            }
+            match &self.presence {
+                Some(presence) => by_vendor.insert(vendor, presence.of(files)?),
+                None => by_vendor.insert(vendor, files),
+            };
+        }
+        Ok(by_vendor)
+    }
+
+    fn spec(
+        &self,
+        id: &ClaimRef,
+        grants: &[Usable],
+        driver_files: &DriverFiles,
+        hook: Option<&Path>,
+    ) -> serde_json::Result<Vec<u8>> {
+        let mut drivers = lock(&self.drivers);
+        for (&vendor, files) in driver_files {
+            let has_hook = hook.is_some();
+            match drivers.get_mut(&vendor) {
+                Some(old) if old.has_hook == has_hook && (Arc::ptr_eq(&old.files, files) || old.files == *files) => {
+                    old.files = Arc::clone(files);
+                }
+                _ => {
+                    let edits = format::driver_edits(files, hook)?;
+                    drivers.insert(vendor, Driver { files: Arc::clone(files), has_hook, edits });
+                }
             }
         }
 
@@ -112,7 +141,8 @@ impl CdiDir {
             .iter()
             .zip(&own)
             .map(|(usable, edits)| Device { name: grant_name(&id.uid, usable.grant), edits: &**edits });
-        let of_drivers = vendors.filter_map(|vendor| {
+        // Not in the file's common edits, which would also reach a container that has only another vendor's request.
+        let of_drivers = driver_files.keys().filter_map(|&vendor| {
             Some(Device { name: driver_name(&id.uid, vendor), edits: &*drivers.get(&vendor)?.edits })
         });
         // A request can get two shares of one device, and a name that stands twice voids the file.

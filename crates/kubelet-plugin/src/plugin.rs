@@ -19,7 +19,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    cdi::CdiDir,
+    cdi::{CdiDir, Presence},
     collector::{self, Suspects},
     disk::RealDisk,
     handover::Handover,
@@ -75,6 +75,7 @@ pub struct Plugin {
     overlap: watch::Receiver<Option<Overlap>>,
     listeners: [Listener; 4],
     handover: Handover,
+    presence: Arc<Presence>,
     ledger_problems: watch::Sender<Vec<Problem>>,
     hardware_problems: watch::Sender<Vec<Problem>>,
     waits: watch::Sender<Vec<Problem>>,
@@ -84,7 +85,9 @@ impl Plugin {
     pub fn new(settings: Settings, wiring: Wiring, registry: &mut Registry) -> Self {
         let Wiring { client, hardware, inventory, published, overlap, leading } = wiring;
         let (disk, state_dir) = (Arc::new(RealDisk), state_dir(&settings.kubelet_dir));
-        let specs = CdiDir::new(disk.clone(), settings.cdi_dir.clone(), Some(Hook::new(&state_dir)));
+        let presence = Arc::new(Presence::new(&settings.host_mount));
+        let specs = CdiDir::new(disk.clone(), settings.cdi_dir.clone(), Some(Hook::new(&state_dir)))
+            .checked_by(Arc::clone(&presence));
         let service = Arc::new(Service {
             client,
             node: settings.node.clone(),
@@ -104,6 +107,7 @@ impl Plugin {
             leading,
             ledger_problems: watch::Sender::new(vec![Problem::new(Reason::Starting, "the GPUs are not surveyed yet")]),
             handover: Handover::default(),
+            presence,
             hardware_problems: watch::Sender::default(),
             waits: watch::Sender::default(),
         }
@@ -142,7 +146,7 @@ impl Plugin {
         // The first survey waits for this, to know which GPUs are held.
         let _ = self.service.with_ledger(|ledger| Ok(ledger.open())).await;
         let work = |ledger: &Ledger, is_leading| if is_leading { ledger.refresh_specs() } else { ledger.open() };
-        self.keep_doing(work, &self.ledger_problems).await;
+        tokio::join!(self.keep_doing(work, &self.ledger_problems), self.presence.report_to(&self.service.trouble));
     }
 
     /// Does `work` whenever anything that it depends on may have changed. It is told whether this instance leads.

@@ -1,6 +1,10 @@
 //! What the CDI specs give a container.
 
-use std::{fs, os::unix::fs::FileTypeExt, path::Path};
+use std::{
+    fs,
+    os::unix::{fs::FileTypeExt, net::UnixListener},
+    path::Path,
+};
 
 use gpudra_tests::{Driver, Machine, assert_contains};
 use serde_json::json;
@@ -97,6 +101,31 @@ fn r24_missing_dev_char_links_are_reported_and_made() {
     assert_contains(&driver.command_output("doctor").stdout, &["dev/char/60:0 is missing", "reload of systemd"]);
     assert_eq!(driver.edits_for("gpu-0000-1c-00-0").nodes["/dev/nvidia0"], (60, 0));
     assert_eq!(fs::read_link(link).unwrap(), Path::new("../nvidia0"));
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn a_file_that_goes_between_two_surveys_leaves_old_and_new_specs() {
+    const SOCKET: &str = "/run/nvidia-persistenced/socket";
+    let mut driver = Driver::new(Machine::new("dgx-h100"));
+    let socket = driver.machine.root.join(&SOCKET[1..]);
+    fs::create_dir_all(socket.parent().unwrap()).unwrap();
+    let _persistenced = UnixListener::bind(&socket).unwrap();
+    driver.arguments.push("--rescan-period=1h".into());
+    driver.start();
+    driver.wait_ready();
+    let gpus = driver.wait_for_schedulable(8);
+    let running = driver.prepare(&driver.claim(&gpus[0])).unwrap();
+    let has_socket = || driver.edits(&running).map(|edits| edits.mounts.contains_key(SOCKET));
+    assert_eq!(has_socket(), Ok(true));
+
+    fs::remove_file(socket).unwrap();
+    let mounts = driver.edits_for(&gpus[1]).mounts;
+    assert!(!mounts.contains_key(SOCKET));
+    gpudra_tests::wait_until("the running pod's spec", has_socket, |has| *has == Ok(false)).unwrap();
+
+    fs::remove_file(&mounts["/usr/lib/libcuda.so.1"]).unwrap();
+    assert_contains(&driver.prepare(&driver.claim(&gpus[2])).unwrap_err(), &["libcuda.so."]);
 }
 
 #[test]

@@ -48,3 +48,13 @@ fn r23_libraries_load_by_name_under_each_c_library_and_a_hostile_image_changes_n
     assert_eq!(fs::read_dir("/run/canary").unwrap().count(), 1);
     assert_eq!(fs::read_to_string("/run/canary/ld.so.cache").unwrap(), "the node's");
 }
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn an_images_newer_libcuda_comes_before_the_hosts() {
+    let _release = Release::on("dgx-h100");
+    let pod = pod_of("cuda", "localhost/cuda:local").running();
+    pod.exec("main", "test -s /usr/lib/libcuda.so.1 -a -s /usr/lib64/libcuda.so.1").ok();
+    let loaded = pod.exec("main", "LD_PRELOAD=libcuda.so.1 /lib64/ld-linux-* --list /lib64/libm.so.6").ok();
+    assert_contains(&loaded, &["=> /usr/local/cuda/compat/libcuda.so.999.1.0"]);
+}

@@ -1,4 +1,4 @@
-//! Finds one string in a JSON text. The runtime's documents also hold a pod's own strings, which may look like anything.
+//! Finds one value in a JSON text. The runtime's documents also hold a pod's own strings, which may look like anything.
 
 /// The string that `keys` lead to from the outermost object.
 pub(super) fn string_at(json: &str, keys: &[&str]) -> Option<String> {
@@ -17,6 +17,14 @@ pub(super) fn string_at(json: &str, keys: &[&str]) -> Option<String> {
         }
     }
     None
+}
+
+/// The list of whole numbers at `key`, in a flat object whose strings do not look like keys.
+pub(super) fn numbers_at(json: &str, key: &str) -> Option<Vec<u32>> {
+    let (_, after_key) = json.split_once(&format!("\"{key}\""))?;
+    let value = after_key.trim_start().strip_prefix(':')?.trim_start();
+    let (list, _) = value.strip_prefix('[')?.split_once(']')?;
+    list.trim().split_terminator(',').map(|number| number.trim().parse().ok()).collect()
 }
 
 fn string(text: &mut std::str::Chars) -> Option<String> {
@@ -48,5 +56,15 @@ mod tests {
             "path": "/", "mounts": [{"root": "path"}], "root": {"readonly": true, "path": "a\u0026b\/c"}}"#;
         assert_eq!(super::string_at(config, &["root", "path"]).as_deref(), Some("a&b/c"));
         assert_eq!(super::string_at(&config[..60], &["root", "path"]), None);
+    }
+
+    #[test]
+    fn a_list_of_numbers_is_read_whole_or_not_at_all() {
+        let numbers = |json| super::numbers_at(json, "driver");
+        assert_eq!(numbers(r#"{"device":[1],"driver" : [ 535, 570 ]}"#), Some(vec![535, 570]));
+        assert_eq!(numbers(r#"{"driver":[ ]}"#), Some(vec![]));
+        for damaged in [r#"{"driver":[535,"#, r#"{"driver":[535,-1]}"#, r#"{"driver":535}"#, r#"{"device":[1]}"#] {
+            assert_eq!(numbers(damaged), None, "{damaged}");
+        }
     }
 }

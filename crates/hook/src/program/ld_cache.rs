@@ -66,13 +66,10 @@ impl<'a> Cache<'a> {
         Some(cache)
     }
 
-    /// The libraries at `paths` come before others of their names, which may be left over from another driver.
-    pub(super) fn with(mut self, paths: &'a [Vec<u8>]) -> Self {
-        let entry = |path: &'a Vec<u8>| {
-            let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-            Entry { flags: NATIVE, name, path, rest: &[0; 12] }
-        };
-        let ours: Vec<_> = paths.iter().map(entry).collect();
+    /// Adds libraries by name and path. Each comes before others of its name, which may be left over from another driver.
+    pub(super) fn with(mut self, libraries: impl IntoIterator<Item = (&'a [u8], &'a [u8])>) -> Self {
+        let entry = |(name, path)| Entry { flags: NATIVE, name, path, rest: &[0; 12] };
+        let ours: Vec<_> = libraries.into_iter().map(entry).collect();
         self.entries.retain(|entry| !ours.contains(entry));
         self.entries.splice(..0, ours);
         self.entries.sort_by(|one, other| compare(other.name, one.name));
@@ -133,14 +130,15 @@ mod tests {
 
     #[test]
     fn no_damage_to_a_cache_panics() {
-        let paths = [b"/usr/lib/liba.so.1".to_vec(), b"/usr/lib/libb.so.10".to_vec()];
-        let file = Cache { hwcaps: vec![b"v2"], ..Cache::default() }.with(&paths).to_bytes();
+        let libraries: [(&[u8], &[u8]); 2] =
+            [(b"liba.so.1", b"/usr/lib/liba.so.1"), (b"libb.so.10", b"/usr/lib/libb.so.10")];
+        let file = Cache { hwcaps: vec![b"v2"], ..Cache::default() }.with(libraries).to_bytes();
         let mut refused = 0;
         for (index, byte) in (0..file.len()).flat_map(|index| [0, 1, 0xff].map(|byte| (index, byte))) {
             let mut damaged = file.clone();
             damaged[index] = byte;
             for bytes in [&damaged[..], &file[..index]] {
-                refused += usize::from(Cache::parse(bytes).map(|cache| cache.with(&paths).to_bytes()).is_none());
+                refused += usize::from(Cache::parse(bytes).map(|cache| cache.with(libraries).to_bytes()).is_none());
             }
         }
         assert!(refused > file.len());

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsString,
-    fs::{self, File, Permissions},
+    fs::{self, File, FileType, Permissions},
     io::{self, Read, Write},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
@@ -28,14 +28,38 @@ impl Rootfs {
 
     /// Opens nothing but an ordinary file of at most `limit` bytes.
     pub(super) fn read(&self, path: &str, limit: u64) -> io::Result<Vec<u8>> {
-        let path = self.resolve(path.as_ref())?;
-        let metadata = fs::symlink_metadata(&path)?;
-        if !metadata.is_file() || metadata.len() > limit {
-            return Err(io::Error::other(format!("it is not an ordinary file of at most {limit} bytes")));
+        let file = self.open(path)?;
+        if file.metadata()?.len() > limit {
+            return Err(io::Error::other(format!("it may have at most {limit} bytes")));
         }
         let mut bytes = Vec::new();
-        File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+        file.take(limit).read_to_end(&mut bytes)?;
         Ok(bytes)
+    }
+
+    /// Opens nothing but an ordinary file: to open a device or a FIFO has effects, or waits.
+    pub(super) fn open(&self, path: &str) -> io::Result<File> {
+        let path = self.resolve(path.as_ref())?;
+        if !fs::symlink_metadata(&path)?.is_file() {
+            return Err(io::Error::other("it is not an ordinary file"));
+        }
+        File::open(path)
+    }
+
+    /// The sorted entries of a folder that has at most `limit`. A name that is not UTF-8 is left out.
+    pub(super) fn list(&self, path: &str, limit: usize) -> io::Result<Vec<(String, FileType)>> {
+        let mut entries = Vec::new();
+        for (index, entry) in fs::read_dir(self.resolve(path.as_ref())?)?.enumerate() {
+            if index == limit {
+                return Err(io::Error::other(format!("it may hold at most {limit} files")));
+            }
+            let entry = entry?;
+            if let Ok(name) = entry.file_name().into_string() {
+                entries.push((name, entry.file_type()?));
+            }
+        }
+        entries.sort_by(|one, other| one.0.cmp(&other.0));
+        Ok(entries)
     }
 
     /// The new file is made at the top and renamed into place. A rename follows no link at its target, and the kernel

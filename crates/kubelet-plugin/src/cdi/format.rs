@@ -16,7 +16,8 @@ const WRITABLE: &[&str] = &["rw", "nosuid", "nodev", "noexec", "bind", "rprivate
 /// It runs outside the container, in the runtime's own namespaces and before the container's root is read-only.
 const HOOK_STAGE: &str = "createRuntime";
 const HOOK_SECONDS: u32 = 30;
-/// Libraries are mounted elsewhere too, and the cache lists them here.
+/// Libraries are mounted elsewhere too, and the cache lists them here. The hook reads the driver's version from the full
+/// name of libcuda among them.
 const CACHED_LIBRARIES: &str = "/usr/lib";
 
 /// What one CDI device adds to a container, as JSON.

@@ -1,0 +1,122 @@
+//! CUDA's forward compatibility: an image may bring a newer libcuda, which runs on some older kernel drivers.
+//!
+//! The choice is the one that NVIDIA's container toolkit makes as of version 1.19.1.
+
+use std::{fs, io, path::Path};
+
+use super::{elf::Elf, json, rootfs::Rootfs};
+
+pub(super) const FOLDER: &str = "/usr/local/cuda/compat";
+/// NVIDIA's package has about a dozen files.
+const MAX_FILES: usize = 256;
+const LIBCUDA: &str = "libcuda.so.";
+/// The names by which programs load libcuda.
+const LIBCUDA_NAMES: [&str; 2] = ["libcuda.so.1", "libcuda.so"];
+/// Its text is JSON, in which `driver` lists the branches of the kernel driver that the library runs on.
+const NOTE_SECTION: &str = ".note.cuda.fwd_compatibility";
+const NOTE_OWNER: &str = "NVIDIA Corporation";
+/// Words in the names of the GPUs on which a newer libcuda refuses to start, with error 804.
+const CONSUMER_BRANDS: [&str; 2] = ["GeForce", "TITAN"];
+
+/// A library for the cache: the name by which it is loaded, and its path.
+pub(super) type Library = (String, String);
+
+/// A driver's version, such as 535.261.03. Its first number is the branch.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Version([u32; 3]);
+
+impl Version {
+    /// From a file name such as `libcuda.so.535.261.03`.
+    pub(super) fn of_libcuda(name: &str) -> Option<Self> {
+        let numbers = name.strip_prefix(LIBCUDA)?.split('.').map(|number| number.parse().ok());
+        match numbers.collect::<Option<Vec<u32>>>()?[..] {
+            [branch, minor] => Some(Self([branch, minor, 0])),
+            [branch, minor, patch] => Some(Self([branch, minor, patch])),
+            _ => None,
+        }
+    }
+
+    fn branch(&self) -> u32 {
+        self.0[0]
+    }
+}
+
+/// The image's libraries that are to come before the host's. There are none unless its libcuda suits the host's driver.
+pub(super) fn libraries(rootfs: &Rootfs, host: &Version) -> io::Result<Vec<Library>> {
+    let entries = match rootfs.list(FOLDER, MAX_FILES) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let path_of = |name: &str| format!("{FOLDER}/{name}");
+
+    let files = entries.iter().filter(|(_, kind)| kind.is_file());
+    let mut candidates = files.filter_map(|(name, _)| Some((path_of(name), Version::of_libcuda(name)?)));
+    let Some((libcuda, version)) = candidates.next() else { return Ok(Vec::new()) };
+    if candidates.next().is_some() {
+        return Err(io::Error::other("it holds more than one libcuda"));
+    }
+    let note = Elf::native(rootfs.open(&libcuda)?)?.note(NOTE_SECTION, NOTE_OWNER);
+    let branches = note.and_then(|note| json::numbers_at(&note.to_lowercase(), "driver"));
+    if !suits(&version, branches.as_deref(), host) {
+        return Ok(Vec::new());
+    }
+
+    // Both names lead to the new libcuda even where the image lacks a link, or a process could load two versions.
+    let mut libraries = Vec::from(LIBCUDA_NAMES.map(|name| (name.to_owned(), libcuda.clone())));
+    for (name, _) in &entries {
+        let has_library_name = name.starts_with("lib") && name.contains(".so") && !LIBCUDA_NAMES.contains(&&**name);
+        if has_library_name && rootfs.open(&path_of(name)).and_then(Elf::native).is_ok() {
+            libraries.push((name.clone(), path_of(name)));
+        }
+    }
+    Ok(libraries)
+}
+
+fn suits(image: &Version, branches: Option<&[u32]>, host: &Version) -> bool {
+    match branches {
+        Some(branches) => branches.contains(&host.branch()) && image > host,
+        None => image.branch() > host.branch(),
+    }
+}
+
+/// Whether one of the GPUs in the kernel driver's folder `gpus` is a consumer's, and is named in the container's
+/// `config`. The host's libcuda serves such a GPU for all images of its own major CUDA version, and the image's for none.
+pub(super) fn has_consumer_gpu(gpus: &Path, config: &str) -> bool {
+    fs::read_dir(gpus).into_iter().flatten().flatten().any(|gpu| {
+        let information = fs::read_to_string(gpu.path().join("information")).unwrap_or_default();
+        let field = |key| information.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default().trim();
+        let is_in_container = config.contains(&format!("\"/dev/nvidia{}\"", field("Device Minor:")));
+        is_in_container && CONSUMER_BRANDS.iter().any(|brand| field("Model:").contains(brand))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_note_decides_where_there_is_one_and_the_branch_elsewhere() {
+        let version = |text: &str| Version::of_libcuda(&format!("libcuda.so.{text}")).unwrap();
+        let listed = Some(&[535, 570, 595][..]);
+        for (branches, host, expected) in [
+            (listed, "535.261.03", true),
+            (listed, "550.163.01", false),
+            (listed, "595.08", true),
+            (listed, "595.45.04", false),
+            (listed, "595.100.01", false),
+            (Some(&[]), "535.261.03", false),
+            (None, "550.163.01", true),
+            (None, "595.08", false),
+            (None, "1000.1", false),
+        ] {
+            assert_eq!(suits(&version("595.45.04"), branches, &version(host)), expected, "{branches:?} on {host}");
+        }
+    }
+
+    #[test]
+    fn only_a_full_name_gives_a_version() {
+        for name in ["libcuda.so", "libcuda.so.1", "libcuda.so.1.1.debug", "libcudadebugger.so.595.45.04"] {
+            assert_eq!(Version::of_libcuda(name), None, "{name}");
+        }
+    }
+}

@@ -35,9 +35,18 @@ pub(crate) enum Command {
     /// Print a script that completes gpudra's commands in a shell
     Completion { shell: Shell },
     /// Run this node's MPS daemons; the chart does it with mps.enabled
-    Mps(MachineArgs),
+    Mps(MpsArgs),
     /// Fail if any claim still has a device; the chart does it before an uninstall
     CheckUninstall(ClusterArgs),
+}
+
+#[derive(Args)]
+pub(crate) struct MpsArgs {
+    /// Mount a tmpfs of this size for the clients' /dev/shm, as in 16Gi or 50% [default: a folder of /run]
+    #[arg(long, env = "GPUDRA_MPS_SHARED_MEMORY", value_name = "SIZE")]
+    pub(crate) shared_memory: Option<gpudra_nvidia::MpsSharedMemorySize>,
+    #[command(flatten)]
+    pub(crate) machine: MachineArgs,
 }
 
 #[derive(Args)]

@@ -29,7 +29,7 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use self::{metrics::Metrics, status::Status, surveyor::Surveyor, usage::Meter};
 use crate::{
-    cli::{LogFormat, MachineArgs, RunArgs},
+    cli::{LogFormat, MpsArgs, RunArgs},
     cluster, machine,
 };
 
@@ -38,16 +38,22 @@ pub(crate) fn main(args: RunArgs) -> Result<()> {
     cluster::block_on(serve(args))
 }
 
-pub(crate) fn mps(args: &MachineArgs) -> Result<()> {
+pub(crate) fn mps(args: &MpsArgs) -> Result<()> {
+    use std::sync::atomic::{AtomicBool, Ordering};
+    static STOP: AtomicBool = AtomicBool::new(false);
+
     start_logging(LevelFilter::INFO, LogFormat::Text);
-    let (host, driver_root) = (machine::host(args)?, args.driver_root.clone());
+    let host = machine::host(&args.machine)?;
+    let supervisor = gpudra_nvidia::MpsSupervisor::new(&host, args.machine.driver_root.as_deref())
+        .with_shared_memory(args.shared_memory.clone());
     cluster::block_on(async {
-        let supervisor =
-            tokio::task::spawn_blocking(move || gpudra_nvidia::supervise_mps(&host, driver_root.as_deref()));
-        tokio::select! {
-            () = shutdown_signal()? => Ok(()),
-            failure = supervisor => failure?.map(drop).context("cannot supervise the MPS daemons in /run/gpudra"),
-        }
+        let signalled = shutdown_signal()?;
+        tokio::spawn(async {
+            signalled.await;
+            STOP.store(true, Ordering::Relaxed);
+        });
+        let outcome = tokio::task::spawn_blocking(move || supervisor.run(&STOP)).await?;
+        outcome.context("cannot supervise the MPS daemons in /run/gpudra")
     })
 }
 

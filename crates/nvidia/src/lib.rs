@@ -17,6 +17,6 @@ mod worker;
 pub use backend::Nvidia;
 pub use compute::{COMPUTE_COMMAND, ComputeCheck, copy_memory};
 
-pub use mps::supervise as supervise_mps;
+pub use mps::{SharedMemorySize as MpsSharedMemorySize, Supervisor as MpsSupervisor, supervise as supervise_mps};
 pub use nvml::{SYMBOLS, Symbol};
 pub use worker::{WORKER_COMMAND, serve as serve_worker};

@@ -38,6 +38,8 @@ mps:
   # A second DaemonSet, for claims with the sharing strategy MPS. Its daemons outlive gpudra's own pod.
   # Empty means on with the dialect nvidia, whose manifests expect it, and off otherwise.
   enabled:
+  # The size of the /dev/shm that all MPS clients of a node share: in Mi or Gi, or a part of the node's memory.
+  sharedMemory: 50%
   resources:
     requests:
       cpu: 10m

@@ -9,6 +9,8 @@ mod labels;
 mod lifecycle;
 mod manual;
 mod monitoring;
+mod mps;
 mod restarts;
+mod runtime;
 mod why;
 mod workloads;

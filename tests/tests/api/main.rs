@@ -8,6 +8,7 @@ mod injection;
 mod layouts;
 mod limits;
 mod live;
+mod mps;
 mod policy;
 mod prepare;
 mod restarts;

@@ -1,107 +1,172 @@
+//! Keeps one MPS daemon running for each device that gpudra asks for.
+
 use std::{
-    collections::{BTreeMap, btree_map::Entry},
+    collections::BTreeMap,
     convert::Infallible,
-    fs::{self, File, Permissions},
+    fs::{self, File, TryLockError},
     io,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
-    thread,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread::{self, ScopedJoinHandle},
     time::Duration,
 };
 
-use gpudra_host::{Host, sysfs};
+use gpudra_host::{Host, replace_file, sysfs};
 
-use super::{DAEMONS, SHARED_MEMORY, TIME_LIMIT};
-use crate::{
-    installation::Installation,
-    subprocess::{self, wait_for},
+use super::{
+    BUSY, DAEMONS, ERROR, RUNNING, UUID,
+    daemon::Daemon,
+    shared_memory::{SharedMemory, SharedMemorySize},
 };
+use crate::{installation::Installation, nodes, subprocess::wait_for};
 
-const CONTROL: &str = "nvidia-cuda-mps-control";
 const PERIOD: Duration = Duration::from_millis(200);
+/// Each try opens the GPU. gpudra shortens the pause when it asks again.
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
 
-struct Daemon {
-    process: Child,
-    /// Tells the daemon to end.
-    quit: Command,
-    _running: File,
+/// The program of the MPS pod.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Supervisor {
+    host: Host,
+    driver_root: Option<PathBuf>,
+    shared_memory_size: Option<SharedMemorySize>,
 }
 
-/// Keeps one MPS daemon running for each device that gpudra asks for.
+/// Runs a [`Supervisor`] that is never stopped.
 pub fn supervise(host: &Host, driver_root: Option<&Path>) -> io::Result<Infallible> {
-    let root = host.local(DAEMONS);
-    fs::create_dir_all(&root)?;
-    open_to_all(&host.local(SHARED_MEMORY))?;
-    let presence = File::open(&root)?;
-    presence.lock()?;
-    tracing::info!("waiting for claims that ask for MPS");
-
-    let mut daemons = BTreeMap::<String, Daemon>::new();
     loop {
-        let uuid_of = |unit: &String| sysfs::text(root.join(unit).join("uuid"));
-        for (unit, mut daemon) in daemons.extract_if(.., |unit, daemon| uuid_of(unit).is_none() || daemon.has_ended()) {
-            daemon.stop();
-            tracing::info!("the MPS daemon for {unit} has ended");
-        }
-        for (uuid, unit) in sysfs::names(&root).into_iter().filter_map(|unit| Some((uuid_of(&unit)?, unit))) {
-            let dir = root.join(&unit);
-            let Entry::Vacant(slot) = daemons.entry(unit) else { continue };
-            let driver = Installation::find(host, driver_root).map_err(io::Error::other);
-            match driver.and_then(|driver| Daemon::start(&driver, &dir, &uuid)) {
-                Ok(daemon) => {
-                    tracing::info!("started the MPS daemon for {}", slot.key());
-                    slot.insert(daemon);
-                }
-                Err(error) => drop(fs::write(dir.join("error"), error.to_string())),
+        Supervisor::new(host, driver_root).run(&AtomicBool::new(false))?;
+    }
+}
+
+impl Supervisor {
+    pub fn new(host: &Host, driver_root: Option<&Path>) -> Self {
+        Self { host: host.clone(), driver_root: driver_root.map(Path::to_owned), shared_memory_size: None }
+    }
+
+    /// Makes the clients' `/dev/shm` a file system of its own, which takes root and mounts that reach the node.
+    #[must_use]
+    pub fn with_shared_memory(self, size: Option<SharedMemorySize>) -> Self {
+        Self { shared_memory_size: size, ..self }
+    }
+
+    /// Serves until `stop` is set, and then ends its daemons. It sets `stop` itself when it fails.
+    pub fn run(&self, stop: &AtomicBool) -> io::Result<()> {
+        let root = self.host.local(DAEMONS);
+        fs::create_dir_all(&root)?;
+        let presence = File::open(&root)?;
+        // The pod before this one may still be ending, and gpudra takes the lock for a moment to see who has it.
+        while let Err(error) = presence.try_lock() {
+            match error {
+                TryLockError::Error(error) => return Err(error),
+                TryLockError::WouldBlock if stop.load(Relaxed) => return Ok(()),
+                TryLockError::WouldBlock => thread::sleep(PERIOD),
             }
         }
-        thread::sleep(PERIOD);
-    }
-}
+        let shared_memory = SharedMemory::open(&self.host, self.shared_memory_size.clone())?;
+        tracing::info!("waiting for claims that ask for MPS");
 
-impl Daemon {
-    fn start(driver: &Installation, dir: &Path, uuid: &str) -> io::Result<Self> {
-        let (pipes, control_pipe) = (dir.join("pipe"), dir.join("pipe/control"));
-        open_to_all(&pipes)?;
-        let _ = fs::remove_file(&control_pipe);
-        let control = || {
-            let mut command =
-                driver.tool(CONTROL).ok_or_else(|| io::Error::other(format!("the driver has no {CONTROL}")))?;
-            // It looks for nvidia-cuda-mps-server on the PATH.
-            let tools = PathBuf::from(command.get_program()).with_file_name("");
-            command.env("PATH", tools).env("CUDA_VISIBLE_DEVICES", uuid);
-            command.env("CUDA_MPS_PIPE_DIRECTORY", &pipes).env("CUDA_MPS_LOG_DIRECTORY", dir);
-            io::Result::Ok(command)
+        thread::scope(|scope| {
+            let outcome = self.dispatch(scope, &shared_memory, stop);
+            stop.store(true, Relaxed);
+            outcome
+        })?;
+        if self.wanted().is_empty() {
+            shared_memory.remove();
+        }
+        Ok(())
+    }
+
+    /// Gives each device a thread, so that a GPU that hangs holds up no other.
+    fn dispatch<'scope>(
+        &'scope self,
+        scope: &'scope thread::Scope<'scope, '_>,
+        shared_memory: &SharedMemory,
+        stop: &'scope AtomicBool,
+    ) -> io::Result<()> {
+        let mut threads = BTreeMap::<String, ScopedJoinHandle<()>>::new();
+        let mut is_fresh = false;
+        while !stop.load(Relaxed) {
+            threads.retain(|_, thread| !thread.is_finished());
+            let wanted = self.wanted();
+            // A daemon that was running before this process started has clients, whose memory must stay where it is.
+            let is_unused = threads.is_empty() && !wanted.iter().any(|unit| self.dir(unit).join(RUNNING).exists());
+            if is_unused && !is_fresh {
+                shared_memory.renew()?;
+                is_fresh = true;
+            }
+            for unit in wanted {
+                if !threads.contains_key(&unit) {
+                    is_fresh = false;
+                    let name = unit.clone();
+                    threads.insert(unit, thread::Builder::new().spawn_scoped(scope, move || self.serve(&name, stop))?);
+                }
+            }
+            thread::sleep(PERIOD);
+        }
+        Ok(())
+    }
+
+    fn wanted(&self) -> Vec<String> {
+        let units = sysfs::names(self.host.local(DAEMONS));
+        units.into_iter().filter(|unit| self.dir(unit).join(UUID).exists()).collect()
+    }
+
+    fn dir(&self, unit: &str) -> PathBuf {
+        self.host.local(DAEMONS).join(unit)
+    }
+
+    /// Runs one daemon for as long as it lives and is wanted, or says why it cannot.
+    fn serve(&self, unit: &str, stop: &AtomicBool) {
+        let dir = self.dir(unit);
+        // Either fails only if gpudra has just withdrawn its request.
+        let Ok(busy) = locked(&dir.join(BUSY)) else { return };
+        let Some(uuid) = sysfs::text(dir.join(UUID)) else { return };
+        let is_wanted = || {
+            let is_same_folder = busy.metadata().is_ok_and(|file| file.nlink() > 0);
+            !stop.load(Relaxed) && is_same_folder && sysfs::text(dir.join(UUID)).as_ref() == Some(&uuid)
         };
-        let multi_user = sysfs::value(dir.join("multi-user")) == Some(true);
-        let (quit, running) = (control()?, File::create(dir.join("running"))?);
-        let process = control()?.arg("-f").args(multi_user.then_some("-M")).stdin(Stdio::null()).spawn()?;
-        let mut daemon = Self { process, quit, _running: running.try_clone()? };
-        wait_for(TIME_LIMIT, || (control_pipe.exists() || daemon.has_ended()).then_some(()));
-        if daemon.has_ended() || !control_pipe.exists() {
-            daemon.stop();
-            return Err(io::Error::other(format!("{CONTROL} did not open its pipe")));
+        if let Err(error) = self.run_daemon(unit, &uuid, &is_wanted)
+            && is_wanted()
+        {
+            tracing::warn!("the MPS daemon for {unit} did not start: {error}");
+            let _ = replace_file(&dir.join(ERROR), error.to_string().as_bytes(), 0o644);
+            wait_for(RETRY_PAUSE, || (!is_wanted() || !dir.join(ERROR).exists()).then_some(()));
         }
-        running.lock()?;
-        Ok(daemon)
     }
 
-    fn has_ended(&mut self) -> bool {
-        !matches!(self.process.try_wait(), Ok(None))
+    fn run_daemon(&self, unit: &str, uuid: &str, is_wanted: &dyn Fn() -> bool) -> io::Result<()> {
+        let dir = self.dir(unit);
+        let driver = Installation::find(&self.host, self.driver_root.as_deref()).map_err(io::Error::other)?;
+        self.make_own_nodes()?;
+        let daemon = Daemon::start(&self.host, &driver, &dir, uuid, is_wanted)?;
+        let _ = fs::remove_file(dir.join(ERROR));
+        let _running = locked(&dir.join(RUNNING))?;
+        tracing::info!("started the MPS daemon for {unit}");
+
+        while is_wanted() && !daemon.has_ended() {
+            thread::sleep(PERIOD);
+        }
+        // An older gpudra watches only `running`, so the GPU must be free before that lock goes.
+        drop(daemon);
+        tracing::info!("the MPS daemon for {unit} has ended");
+        Ok(())
     }
 
-    /// Only `quit` also ends the daemon's server.
-    fn stop(&mut self) {
-        if !self.has_ended() && subprocess::run(&mut self.quit, "quit\n").is_ok() {
-            wait_for(TIME_LIMIT / 2, || self.has_ended().then_some(()));
+    /// A pod's `/dev` is a copy from its start, and a server that runs as its client's user cannot add to it.
+    fn make_own_nodes(&self) -> io::Result<()> {
+        let is_in_container = self.host.node().local("/") != Path::new("/");
+        if is_in_container {
+            nodes::make_all_nodes(&self.host, &Host::new("/", "/")).map_err(io::Error::other)?;
         }
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        Ok(())
     }
 }
 
-fn open_to_all(dir: &Path) -> io::Result<()> {
-    fs::create_dir_all(dir)?;
-    fs::set_permissions(dir, Permissions::from_mode(0o1777))
+fn locked(path: &Path) -> io::Result<File> {
+    let file = File::create(path)?;
+    file.lock()?;
+    Ok(file)
 }

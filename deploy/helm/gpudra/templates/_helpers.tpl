@@ -59,7 +59,10 @@ securityContext:
 # A driver container may mount its files after this pod has started.
 - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
 {{- range $index, $path := include "gpudra.writable" . | splitList "," }}
-- {name: writable-{{ $index }}, mountPath: {{ print "/host" $path | quote }}, mountPropagation: HostToContainer}
+{{- $bothWays := and $.mountsOnNode (not (has $path (list "/dev" "/sys"))) }}
+- name: writable-{{ $index }}
+  mountPath: {{ print "/host" $path | quote }}
+  mountPropagation: {{ if $bothWays }}Bidirectional{{ else }}HostToContainer{{ end }}
 {{- end }}
 {{- end }}
 

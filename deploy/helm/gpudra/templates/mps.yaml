@@ -23,11 +23,15 @@ spec:
         - name: mps
           {{- include "gpudra.nodeContainer" . | nindent 10 }}
           args: [mps]
-          env: {{- include "gpudra.machineEnv" . | nindent 12 }}
+          env:
+            {{- include "gpudra.machineEnv" . | nindent 12 }}
+            {{- /* An upgrade with --reuse-values brings no new defaults. */}}
+            - {name: GPUDRA_MPS_SHARED_MEMORY, value: {{ .Values.mps.sharedMemory | default "50%" | quote }}}
           resources: {{- toYaml .Values.mps.resources | nindent 12 }}
           volumeMounts:
-            {{- include "gpudra.hostMounts" . | nindent 12 }}
-            - {name: shm, mountPath: /dev/shm}
+            # The pod mounts the clients' shared memory in /run/gpudra, and that mount has to reach the node.
+            {{- include "gpudra.hostMounts" (dict "Values" .Values "mountsOnNode" true) | nindent 12 }}
+            - {name: shm, mountPath: /dev/shm, mountPropagation: HostToContainer}
       volumes:
         {{- include "gpudra.hostVolumes" . | nindent 8 }}
         - name: shm

@@ -15,6 +15,7 @@ fn main() -> Result<ExitCode> {
     match program.file_name().and_then(|name| name.to_str()) {
         Some("nvidia-smi") => smi::main(&arguments),
         Some("nvidia-cuda-mps-control") => mps::control(&arguments),
+        Some("nvidia-cuda-mps-server") => mps::server(&arguments),
         _ => bail!("{} is no program of NVIDIA's driver", program.display()),
     }
 }

@@ -1,40 +1,74 @@
-//! The programs of the Multi-Process Service.
+//! The programs of the Multi-Process Service. `tests/tests/real_mps.rs` compares them with those of driver 535.
+//!
+//! There are no clients: a server is started by a command, and ends as soon as it is asked to.
+
+mod daemon;
+mod link;
+mod server;
 
 use std::{
-    env, fs, io,
-    path::{Path, PathBuf},
-    process::ExitCode,
-    thread,
-    time::Duration,
+    env,
+    io::{self, BufRead},
+    path::PathBuf,
+    process::{self, ExitCode},
+    time::{SystemTime, UNIX_EPOCH},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 use gpudra_sim_machine::State;
 
+use self::link::{Link, Peer};
+pub(crate) use self::server::server;
+
+/// NVIDIA's MPS manual has `-M`, one server for all users, from this driver on.
+const FIRST_MULTI_USER_BRANCH: u32 = 570;
+
 pub(crate) fn control(arguments: &[&str]) -> Result<ExitCode> {
-    let pipe = PathBuf::from(env::var_os("CUDA_MPS_PIPE_DIRECTORY").context("no pipe directory")?).join("control");
-    match arguments {
-        ["-f"] | ["-f", "-M"] => run_daemon(&crate::machine_root()?, &pipe)?,
-        [] => {
-            ensure!(io::read_to_string(io::stdin())? == "quit\n", "the only command is quit");
-            fs::remove_file(pipe)?;
+    let mode = match arguments {
+        [mode] => *mode,
+        [mode, "-M"] if driver_branch()? >= FIRST_MULTI_USER_BRANCH => *mode,
+        _ => "",
+    };
+    match mode {
+        "-h" | "--help" => {
+            println!("CUDA MPS Control for Linux/Unix.\nThis is a stand-in from gpudra-sim.");
+            Ok(ExitCode::SUCCESS)
         }
-        _ => bail!("unknown arguments {arguments:?}"),
+        "-f" => daemon::in_foreground(),
+        "-d" => daemon::in_background(),
+        // The real program does not refuse arguments that it does not know, and starts no daemon with them.
+        _ => front_end(),
+    }
+}
+
+/// Sends each line of the input to the daemon, and prints the answers. A refused command is no failure.
+fn front_end() -> Result<ExitCode> {
+    let Ok(mut daemon) = Link::connect(&pipe_directory(), Peer::FrontEnd) else {
+        eprintln!("Cannot find MPS control daemon process");
+        return Ok(ExitCode::FAILURE);
+    };
+    for command in io::stdin().lock().lines() {
+        let (answer, code) = daemon.ask(&command?)?;
+        print!("{answer}");
+        if code != 0 {
+            return Ok(code.into());
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Serves for as long as its pipe exists. The pipe is a file that names the device.
-fn run_daemon(root: &Path, pipe: &Path) -> Result<()> {
-    let (uuid, state) = (env::var("CUDA_VISIBLE_DEVICES")?, State::load(root)?);
-    let usable = state.cards.iter().flat_map(|card| {
-        let whole = (!card.mig_enabled).then_some(None);
-        card.instances.iter().copied().map(Some).chain(whole).map(|instance| card.uuid(instance))
-    });
-    ensure!(usable.into_iter().any(|other| other == uuid), "no device has the UUID {uuid}");
-    fs::write(pipe, format!("{uuid} {}\n", std::process::id()))?;
-    while pipe.exists() {
-        thread::sleep(Duration::from_millis(50));
-    }
-    Ok(())
+fn driver_branch() -> Result<u32> {
+    let driver = State::load(&crate::machine_root()?)?.machine.nvidia_driver;
+    Ok(driver.and_then(|driver| driver.version.split('.').next()?.parse().ok()).unwrap_or_default())
+}
+
+fn pipe_directory() -> PathBuf {
+    env::var_os("CUDA_MPS_PIPE_DIRECTORY").map_or_else(|| "/tmp/nvidia-mps".into(), PathBuf::from)
+}
+
+/// Prints a line of the daemon's log. The real one has a date where this has seconds.
+fn log(speaker: &str, text: &str) {
+    use io::Write;
+    let seconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+    let _ = writeln!(io::stdout(), "[{seconds:.3} {speaker} {:5}] {text}", process::id());
 }

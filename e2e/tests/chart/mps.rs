@@ -1,0 +1,42 @@
+//! What the MPS pod and its clients share on a real node.
+
+use std::{fs, path::Path};
+
+use gpudra_e2e::{NAMESPACE, Pod, Release, delete_workloads};
+use gpudra_tests::{Machine, assert_contains, eventually, kubectl::kubectl, one_of, sharing, wait_until};
+use serde_json::json;
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn mps_clients_share_a_tmpfs_of_its_own_with_their_server_also_after_its_pod_is_replaced() {
+    let values = json!({"mps": {"enabled": true, "sharedMemory": "4Mi"}, "config": {"gpus": [{"shares": 2}]}});
+    let release = Release::with(Machine::new("dgx-h100"), &values);
+    kubectl(&format!("-n {NAMESPACE} wait --for jsonpath={{.status.numberReady}}=1 daemonset/gpudra-mps --timeout 2m"))
+        .ok();
+    let mut devices = one_of("shared", "");
+    devices["config"] = json!([sharing(&json!({"strategy": "MPS"}))]);
+    let client = Pod::with_claim("client", &devices).running();
+
+    assert_contains(&client.exec("main", "dd if=/dev/zero of=/dev/shm/batch bs=1M count=5").error(), &["No space"]);
+    let servers_root = || {
+        let ask = || client.exec("main", "echo get_server_list | nvidia-cuda-mps-control | grep .").result();
+        Path::new("/proc").join(eventually("the server", ask).trim()).join("root")
+    };
+    let size_in = |root: &Path| fs::metadata(root.join("dev/shm/batch")).unwrap().len();
+    let first = servers_root();
+    assert_eq!(size_in(&first), 4 << 20);
+    assert!(first.join("dev/nvidia-uvm").exists());
+
+    kubectl(&format!("-n {NAMESPACE} delete pods -l app.kubernetes.io/name=gpudra-mps")).ok();
+    let second = servers_root();
+    assert_ne!(second, first);
+    assert_eq!(size_in(&second), 4 << 20);
+
+    let on_node = release.machine.root.join("run/gpudra/mps-shm");
+    let is_mounted = || fs::read_to_string("/proc/self/mounts").unwrap().contains(on_node.to_str().unwrap());
+    assert!(is_mounted());
+    delete_workloads();
+    wait_until("the client's file to go", || on_node.join("batch").exists(), |&exists| !exists);
+    release.upgrade(&json!({"mps": {"enabled": false}})).ok();
+    wait_until("the mount to go", is_mounted, |&mounted| !mounted);
+}

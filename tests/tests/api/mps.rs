@@ -1,0 +1,41 @@
+//! A prepare with MPS succeeds only once a server is ready for its clients.
+
+use std::{fs, path::Path, process::Command};
+
+use gpudra_tests::{Background, Driver, Machine, assert_contains, binary, run, wait_until};
+use serde_json::json;
+
+use crate::NVIDIA;
+
+/// Asks the daemon that listens in the folder `pipes` of the machine at `root`.
+pub(crate) fn server_pid(root: &Path, pipes: &str) -> u32 {
+    let mut front_end = Command::new(root.join("usr/bin/nvidia-cuda-mps-control"));
+    let list = run(front_end.env("CUDA_MPS_PIPE_DIRECTORY", pipes), "get_server_list\n").ok();
+    list.trim().parse().expect("the daemon has one server")
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn a_prepare_names_a_missing_server_and_succeeds_once_debians_package_has_put_it_in_usr_sbin() {
+    let debian = Machine::edited("mixed", &[(r#"cudaVersion: "13.0""#, r#"cudaVersion: "13.0", layout: debian"#)]);
+    let driver = Driver::with_policy(Machine::new(&debian), "gpus: [{shares: 2}]");
+    let root = &driver.machine.root;
+    let server = root.join("usr/sbin/nvidia-cuda-mps-server");
+    let put_away = root.join("server");
+    fs::rename(&server, &put_away).unwrap();
+    let _supervisor = Background::start(binary("gpudra").args(["mps", "--host-root"]).arg(root));
+
+    let claim = driver.claim_sharing(&format!("{NVIDIA}-share-0"), &json!({"strategy": "MPS"}));
+    let error = wait_until(
+        "the supervisor",
+        || driver.prepare(&claim).expect_err("there is no server"),
+        |error| !error.contains("no MPS supervisor"),
+    );
+    assert_contains(&error, &["the driver has no nvidia-cuda-mps-server", "nvidia-cuda-mps"]);
+    assert_eq!(driver.machine.card("0000:17:00.0"), "plain");
+
+    fs::rename(&put_away, &server).unwrap();
+    let edits = driver.edits(&driver.prepare(&claim).unwrap()).unwrap();
+    let pid = server_pid(root, &edits.mounts["/tmp/nvidia-mps"]);
+    assert_eq!(fs::read_link(format!("/proc/{pid}/exe")).unwrap(), server);
+}

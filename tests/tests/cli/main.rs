@@ -1,5 +1,6 @@
 //! The binaries on their own: no root, no cluster. A test named `rN_…` or `fN_…` is a report in `docs/testing.md`.
 
+mod amd_kernel;
 mod captures;
 mod devices;
 mod dialects;
@@ -8,6 +9,7 @@ mod docs;
 mod doctor;
 mod driver_search;
 mod hook;
+mod intel_kernel;
 mod kubectl_plugin;
 mod listing;
 mod nvidia_layouts;

@@ -182,8 +182,8 @@ fn both_daemons_start_with_no_gpu_and_give_the_same_answers() {
 #[test]
 #[ignore = "needs root and NVIDIA's programs: make test"]
 fn a_server_that_is_missing_or_has_no_gpu_fails_alike_and_only_the_log_says_so() {
-    for (search_path, quit, logged) in
-        [("usr/bin", "quit", "exited with status 1"), ("usr/sbin", "quit -t 1", "Failed to start : no CUDA-capable")]
+    for (search_path, logged) in
+        [("usr/bin", "exited with status 1"), ("usr/sbin", "Failed to start : no CUDA-capable")]
     {
         let log = compare(&[CONTROL, SERVER], |session| {
             session.search_path = search_path;
@@ -191,7 +191,8 @@ fn a_server_that_is_missing_or_has_no_gpu_fails_alike_and_only_the_log_says_so()
             session.ask("start_server -uid 0");
             session.wait_for_log("exited with status");
             session.ask("get_server_list");
-            session.ask(quit);
+            // After a failure the real front end's exit code is 0 or 1 by chance, so it is not recorded.
+            run(&mut session.command(CONTROL), "quit\n");
             session.note_end();
         });
         assert_contains(&log, &[logged]);

@@ -105,6 +105,12 @@ fn is_locked(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| file.try_lock_shared().is_err())
 }
 
+fn parent_of(process: Pid) -> Pid {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap();
+    Pid::from_raw(parent.trim().parse().unwrap()).unwrap()
+}
+
 /// A process that has ended has no program, even if nobody has reaped it yet.
 fn is_alive(process: Pid) -> bool {
     fs::read_link(format!("/proc/{process}/exe")).is_ok()
@@ -152,7 +158,7 @@ fn a_daemon_that_dies_takes_its_server_along_and_is_replaced() {
     let pod = Pod::start(&machine);
     let request = Request::granted(&machine, GPU);
     let server = request.server();
-    kill_process(rustix::process::getpgid(Some(server)).unwrap(), Signal::KILL).unwrap();
+    kill_process(parent_of(server), Signal::KILL).unwrap();
     wait_until("the server to end", || is_alive(server), |&alive| !alive);
 
     let next = eventually("a new server", || request.try_server());

@@ -115,8 +115,8 @@ impl Daemon {
                     let command = link.next_command()?;
                     log(&format!("Cmd:{command}"));
                     let answer = self.obey(&command).map(|line| line + "\n").unwrap_or_default();
-                    // The real front end gives the daemon's exit code only after a `quit` with no time limit.
-                    link.answer(&answer, if command == "quit" { self.exit_code } else { 0 })?;
+                    // The manual page has the front end give the daemon's exit code. The real one often gives 0.
+                    link.answer(&answer, if self.has_quit { self.exit_code } else { 0 })?;
                 }
             }
         }

@@ -23,6 +23,7 @@ mod worker;
 pub use backend::Nvidia;
 pub use compute::{COMPUTE_COMMAND, ComputeCheck};
 pub use cuda::{copy_memory, run_kernel};
-pub use mps::supervise as supervise_mps;
+
+pub use mps::{SharedMemorySize as MpsSharedMemorySize, Supervisor as MpsSupervisor, supervise as supervise_mps};
 pub use nvml::{SYMBOLS, Symbol};
 pub use worker::{WORKER_COMMAND, serve as serve_worker};

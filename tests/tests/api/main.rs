@@ -11,6 +11,7 @@ mod intel_kernel;
 mod layouts;
 mod limits;
 mod live;
+mod mps;
 mod nvml;
 mod policy;
 mod prepare;

@@ -17,6 +17,7 @@ fn main() -> Result<ExitCode> {
         Some("nvidia-modprobe") => modprobe::main(&arguments),
         Some("nvidia-smi") => smi::main(&arguments),
         Some("nvidia-cuda-mps-control") => mps::control(&arguments),
+        Some("nvidia-cuda-mps-server") => mps::server(&arguments),
         _ => bail!("{} is no program of NVIDIA's driver", program.display()),
     }
 }

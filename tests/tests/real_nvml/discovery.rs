@@ -118,7 +118,8 @@ fn instances_that_nvidia_smi_has_made_are_listed_as_it_lists_them() {
         let mut found = Vec::new();
         for (name, device) in machine.devices().into_iter().filter(|(name, _)| name != SECOND) {
             let line = listing.lines().find(|line| line.contains(text(&device["uuid"]))).unwrap();
-            assert_contains(line, &[&format!("MIG {} ", text(&device["profile"]))]);
+            // NVML names a device without the suffix of its profile.
+            assert_contains(line, &[&format!("MIG {} ", text(&device["profile"]).trim_end_matches("+me"))]);
             found.push((name.replace(FIRST, ""), device["computeUnits"].as_u64().unwrap()));
         }
         assert_eq!(found, [("-1g-10gb-me-6".into(), 16), ("-1g-20gb-4".into(), 26), ("-3g-40gb-0".into(), 60)]);

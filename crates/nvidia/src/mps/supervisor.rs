@@ -1,7 +1,7 @@
 //! Keeps one MPS daemon running for each device that gpudra asks for.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, btree_map::Entry},
     convert::Infallible,
     fs::{self, File, TryLockError},
     io,
@@ -98,10 +98,9 @@ impl Supervisor {
                 is_fresh = true;
             }
             for unit in wanted {
-                if !threads.contains_key(&unit) {
+                if let Entry::Vacant(slot) = threads.entry(unit.clone()) {
                     is_fresh = false;
-                    let name = unit.clone();
-                    threads.insert(unit, thread::Builder::new().spawn_scoped(scope, move || self.serve(&name, stop))?);
+                    slot.insert(thread::Builder::new().spawn_scoped(scope, move || self.serve(&unit, stop))?);
                 }
             }
             thread::sleep(PERIOD);

@@ -48,7 +48,8 @@ pub(crate) fn create(dir: &Path, machine: Machine, kernel: KernelState) -> Resul
 
 pub(crate) fn reboot(dir: &Path) -> Result<()> {
     Simulation::change(dir, power_on::reboot)??;
-    // On a real machine /run is in memory.
+    // On a real machine /run is in memory, and no mount outlasts a reboot.
+    let _ = rustix::mount::unmount(dir.join("run/gpudra/mps-shm"), rustix::mount::UnmountFlags::DETACH);
     let _ = fs::remove_dir_all(dir.join("run/gpudra"));
     Ok(())
 }

@@ -52,8 +52,9 @@ fn nvidias_manifests_run_unchanged() {
     );
     assert_ne!(mig.nodes("first"), mig.nodes("second"));
     assert_contains(&release.machine.status(), &["time-slice=3", "exclusive"]);
-    let in_mps = mps.exec("second", "env; cat $CUDA_MPS_PIPE_DIRECTORY/control").ok();
-    assert_contains(&in_mps, &["ACTIVE_THREAD_PERCENTAGE=50", "MEM_LIMIT=0=10240M", "GPU-"]);
+    let in_mps = mps.exec("second", "env; echo server=$(echo get_server_list | nvidia-cuda-mps-control)").ok();
+    assert_contains(&in_mps, &["ACTIVE_THREAD_PERCENTAGE=50", "MEM_LIMIT=0=10240M"]);
+    assert!(!in_mps.ends_with("server=\n"), "{in_mps}");
     delete_workloads();
     wait_until("plain GPUs", || release.machine.status(), |status| status.matches(" plain\n").count() == 6);
 }

@@ -88,7 +88,11 @@ fn mig_mps_time_slicing_and_a_fault_go_together_through_a_restart_and_a_reboot()
     ]
     .map(Pod::running);
     let set_up = ["1b:00.0 3g.40gb@4 mig", "43:00.0 exclusive", "52:00.0 time-slice=3"];
-    let daemon = || eventually("the MPS pipe", || mps.exec("main", "cat $CUDA_MPS_PIPE_DIRECTORY/control").result());
+    let daemon = || {
+        eventually("the MPS server", || {
+            mps.exec("main", "echo get_server_list | nvidia-cuda-mps-control | grep .").result()
+        })
+    };
     let health = || {
         items(&victim.get()["status"]["containerStatuses"][0]["allocatedResourcesStatus"])
             .map(|status| status["resources"][0]["health"].clone())
@@ -112,7 +116,7 @@ fn mig_mps_time_slicing_and_a_fault_go_together_through_a_restart_and_a_reboot()
 
     delete_workloads();
     wait_until("plain GPUs", || release.machine.status(), |status| status.matches(" plain\n").count() == 8);
-    assert!(!fs::exists(format!("/proc/{}", second_daemon.trim().split_once(' ').unwrap().1)).unwrap());
+    assert!(!fs::exists(format!("/proc/{}/exe", second_daemon.trim())).unwrap());
     assert_eq!(
         [release.machine.root.join("run/gpudra/mps"), "/run/cdi".into()].map(|dir| fs::read_dir(dir).unwrap().count()),
         [0, 0]

@@ -51,8 +51,8 @@ fn r30_mps_needs_its_daemon_limits_each_share_and_leaves_nothing() {
     let edits = driver.edits(&eventually("the supervisor", || driver.prepare(&limited))).unwrap();
     let env = Vec::from_iter(edits.env).join(" ");
     assert_contains(&env, &["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=4096M", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=25"]);
-    let pipe = format!("{}/control", edits.mounts["/tmp/nvidia-mps"]);
-    let daemon = fs::read_to_string(&pipe).unwrap();
+    let server = || crate::mps::server_pid(&root, &edits.mounts["/tmp/nvidia-mps"]);
+    let first_server = server();
     assert_eq!(driver.machine.card(CARD), "exclusive");
     assert_contains(
         &driver.prepare(&driver.claim(&share(NVIDIA, 2))).unwrap_err(),
@@ -68,17 +68,17 @@ fn r30_mps_needs_its_daemon_limits_each_share_and_leaves_nothing() {
             .env
             .contains("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=2464M")
     );
-    assert_eq!(fs::read_to_string(&pipe).unwrap(), daemon);
+    assert_eq!(server(), first_server);
 
     drop(supervisor);
     driver.wait_for_readyz(200, &["MpsUnavailable"]);
     let _supervisor = supervise();
     wait_until("new daemons", || driver.wait_ready(), |body| body == "ready\n");
-    let daemon = fs::read_to_string(&pipe).unwrap();
+    let second_server = server();
     driver.unprepare(&limited).and(driver.unprepare(&on_partition)).unwrap();
     assert_eq!(driver.machine.card(CARD), "plain");
     assert_eq!(fs::read_dir(driver.machine.root.join("run/gpudra/mps")).unwrap().count(), 0);
-    assert!(!fs::exists(format!("/proc/{}", daemon.trim().split_once(' ').unwrap().1)).unwrap());
+    assert!(!fs::exists(format!("/proc/{second_server}/exe")).unwrap());
 }
 
 #[test]

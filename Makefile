@@ -1,5 +1,6 @@
 # make demo   a real one-node Kubernetes with gpudra on a simulated machine; STAY=1 keeps it up, MACHINE= picks another
-# make test   everything; or one of lint, test-unit, test-api, test-e2e, test-bench and test-packages. ONLY= picks tests
+# make test   everything that needs no GPU; docs/testing.md lists its parts. ONLY= picks tests
+# make test-hardware   checks gpudra against this machine's GPUs, and prints a report; ARGS= has flags for gpudra
 # make bench  the figures in docs/performance.md, from a release build; ONLY= picks benchmarks
 
 export GPUDRA_TEST_TOOLS ?= $(abspath $(or $(CARGO_TARGET_DIR),target)/tools)
@@ -14,7 +15,8 @@ ALL_GATES = DRADeviceTaints=true,DRAPartitionableDevices=true,DRAConsumableCapac
 COUNTER_GATES = DRADeviceTaints=true,DRAPartitionableDevices=true
 
 .NOTPARALLEL:
-.PHONY: demo bench test lint test-unit test-api test-e2e test-bench test-packages ready-for-demo ready-for-test
+TESTS = lint test-unit test-real-programs test-api test-e2e test-containerd-2 test-cgroup-v2 test-bench test-packages
+.PHONY: demo bench test $(TESTS) test-hardware ready-for-demo ready-for-test
 
 demo: ready-for-demo
 	@scripts/with-cluster scripts/demo
@@ -40,18 +42,21 @@ bench: ready-for-demo
 test-bench: ready-for-test
 	$(foreach name,$(BENCHMARKS),$(call run_benchmark,$(name),--short))
 
-test: lint test-unit test-api test-e2e test-bench test-packages
+test: $(TESTS)
 
 lint: ready-for-test
 	cargo fmt --check
 	cargo clippy --workspace --locked --all-targets -- -D warnings
-	shellcheck --external-sources scripts/* .ci/run
+	shellcheck --external-sources $$(find scripts -type f) tests/real-nvml/fetch tests/real-nvml/install tests/real-nvml/run .ci/run
 	helm lint --strict --kube-version 1.34.3 deploy/helm/gpudra
 	promtool test rules tests/alerts.yaml
 
 test-unit: ready-for-test
 	cargo test --workspace --locked -- $(ONLY)
-	cargo test --workspace --locked --test real_nvml -- --ignored $(ONLY)
+
+test-real-programs: ready-for-test
+	cargo test --workspace --locked --test real_nvml --test cli -- --ignored $(ONLY)
+	UP_TO=namespaces $(CLUSTER_TEST) --test real_mps --test real_cuda_compat -- --ignored $(ONLY)
 
 test-api: ready-for-test
 	UP_TO=control-plane $(CLUSTER_TEST) --test api -- --ignored --test-threads 3 $(ONLY)
@@ -61,6 +66,17 @@ test-api: ready-for-test
 test-e2e: ready-for-test
 	$(CLUSTER_TEST) --test chart -- --ignored --test-threads 1 $(ONLY)
 	GATES=$(ALL_GATES) $(CLUSTER_TEST) --test chart_all_gates -- --ignored --test-threads 1 $(ONLY)
+
+MAIN_CHART_TESTS = runtime:: images:: mps:: r21_root r32_r33_r34 r1_after
+test-containerd-2: ready-for-test
+	CONTAINERD=2 $(CLUSTER_TEST) --test chart -- --ignored --test-threads 1 $(or $(ONLY),$(MAIN_CHART_TESTS))
+
+test-cgroup-v2: ready-for-test
+	scripts/check-cgroup-v2
+
+test-hardware:
+	@cargo build --quiet --workspace --locked --bin gpudra --bin gpudra-hardware-test
+	@$(GPUDRA_TEST_BIN)/gpudra-hardware-test $(ARGS)
 
 test-packages: ready-for-test
 	scripts/check-packages

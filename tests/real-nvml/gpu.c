@@ -12,13 +12,8 @@
 // The headers have its parameters, and not its number. It is the one that nvidia-smi sends.
 #define SET_COMPUTE_POLICY_CONFIG 0x20800194
 
-// The GPUs that this process has attached.
+// The GPUs that this process has attached. That holds none open: cliresCtrlCmdGpuAttachIds only checks the ids.
 static bool attached[GPU_COUNT];
-
-static void attach(int gpu) {
-    attached[gpu] = true;
-    hold_open(gpu);
-}
 
 NvU32 write_uuid(void *into, bool binary, struct target target) {
     int gpu = target.gpu, instance = target.instance;
@@ -46,7 +41,7 @@ NvU32 answer_for_system(NvU32 command, void *params) {
         NV0000_CTRL_GPU_ATTACH_IDS_PARAMS *p = params;
         bool all = p->gpuIds[0] == NV0000_CTRL_GPU_ATTACH_ALL_PROBED_IDS;
         for (int i = 0; i < GPU_COUNT && (all || p->gpuIds[i] != NV0000_CTRL_GPU_INVALID_ID); i++)
-            attach(all ? i : GPU_OF(p->gpuIds[i]));
+            attached[all ? i : GPU_OF(p->gpuIds[i])] = true;
         return NV_OK;
     }
     case NV0000_CTRL_CMD_GPU_GET_ATTACHED_IDS: {

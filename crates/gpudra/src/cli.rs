@@ -100,7 +100,7 @@ pub(crate) struct DevicesArgs {
 pub(crate) struct DoctorArgs {
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     pub(crate) output: Format,
-    /// Also make a CUDA context and copy memory on each idle NVIDIA GPU
+    /// Also copy memory and run a small kernel on each idle NVIDIA GPU
     #[arg(long)]
     pub(crate) compute: bool,
     /// Also write a .tar.gz for a support request; it holds no secrets
@@ -200,6 +200,7 @@ pub(crate) enum DevicesFormat {
     Table,
     Json,
     Slices,
+    Cdi,
 }
 
 #[derive(Args)]

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use gpudra_model::{Cluster, Device, Features, Inventory, Problem, Surface, Value};
+use gpudra_model::{Cluster, Device, Features, Inventory, Limits, Problem, Surface, Value};
 use serde_json::{Map, json};
 
 use crate::{
@@ -20,12 +20,13 @@ pub(crate) fn main(args: &DevicesArgs) -> Result<()> {
         consumable_capacity: args.gates.contains(&Gate::DRAConsumableCapacity),
     };
     let policy = args.machine.config.as_deref().map(policy_file::load).transpose()?.unwrap_or_default();
-    let inventory =
-        Machine::for_a_look(&args.machine)?.look(policy, Cluster { features, ..Cluster::default() }, None).inventory();
+    let machine = Machine::for_a_preview(&args.machine)?;
+    let mut inventory = machine.look(policy, Cluster { features, ..Cluster::default() }, None).inventory();
     let text = match args.output {
         DevicesFormat::Table if inventory.offered().next().is_none() => "No usable GPUs.".into(),
         DevicesFormat::Table => table(&inventory),
         DevicesFormat::Json => serde_json::to_string_pretty(&as_json(&inventory))?,
+        DevicesFormat::Cdi => cdi_spec(&machine, &mut inventory)?,
         DevicesFormat::Slices => {
             let node = args.node_name.clone().unwrap_or_else(host_name);
             let mut slices = gpudra_controller::resource_slices(&node, &inventory);
@@ -39,6 +40,21 @@ pub(crate) fn main(args: &DevicesArgs) -> Result<()> {
         writeln!(io::stderr(), "{}: {problem}", problem.reason.name())?;
     }
     Ok(())
+}
+
+/// The spec of a claim for every device that exists now. One that a container could not get becomes a problem.
+fn cdi_spec(machine: &Machine, inventory: &mut Inventory) -> Result<String> {
+    let mut usable = Vec::new();
+    let mut problems = Vec::new();
+    for device in inventory.offered().filter(|device| device.handle.is_some()) {
+        match machine.backend(device.vendor).access(device, &Limits::default()) {
+            Ok(access) => usable.push((device, access)),
+            Err(problem) => problems.push(problem.on(device.gpu)),
+        }
+    }
+    let spec = gpudra_kubelet_plugin::example_spec(usable, inventory)?;
+    inventory.problems.extend(problems);
+    Ok(serde_json::to_string_pretty(&spec)?)
 }
 
 fn table(inventory: &Inventory) -> String {

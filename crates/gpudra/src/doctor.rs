@@ -10,9 +10,9 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use gpudra_host::{Host, sysfs};
-use gpudra_model::{Inventory, Obstacles, Policy, Problem, Reason, Vendor};
+use gpudra_model::{Inventory, Obstacles, Policy, Problem, Reason};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use self::api::ApiView;
 use crate::{
@@ -92,7 +92,7 @@ pub(crate) fn main(args: &DoctorArgs) -> Result<()> {
     });
 
     let wrong = findings.iter().filter(|finding| finding.status == Status::Failed).count();
-    let report = json!({"ok": wrong == 0, "findings": findings, "driverFiles": driver_files(&inventory)});
+    let report = json!({"ok": wrong == 0, "findings": findings});
     match args.output {
         Format::Table => writeln!(io::stdout(), "{}", table(&findings))?,
         Format::Json => writeln!(io::stdout(), "{report:#}")?,
@@ -102,16 +102,6 @@ pub(crate) fn main(args: &DoctorArgs) -> Result<()> {
     }
     ensure!(wrong == 0, "{wrong} of {} checks failed", findings.len());
     Ok(())
-}
-
-/// What a container with an NVIDIA GPU gets from the host, in the words of a CDI spec.
-fn driver_files(inventory: &Inventory) -> Vec<Value> {
-    let mut files = Vec::new();
-    for file in inventory.driver_files(Vendor::Nvidia).iter() {
-        let (container_path, host_path) = (file.container_path.to_string_lossy(), file.host_path.to_string_lossy());
-        files.push(json!({"containerPath": container_path, "hostPath": host_path}));
-    }
-    files
 }
 
 fn holders(obstacles: &Obstacles, inventory: &Inventory) -> Vec<Finding> {

@@ -35,8 +35,17 @@ impl Machine {
 
     /// For a command that looks once, for a person, and changes nothing.
     pub(crate) fn for_a_look(args: &MachineArgs) -> Result<Self> {
-        let machine = Self::new(host(args)?.untouched(), args, Arc::new(|_, _| ()));
-        Ok(Self { nvidia: machine.nvidia.asking_without_gpus(), ..machine })
+        Ok(Self::for_a_person(host(args)?.untouched(), args))
+    }
+
+    /// The same, for a command that shows what containers would get.
+    pub(crate) fn for_a_preview(args: &MachineArgs) -> Result<Self> {
+        Ok(Self::for_a_person(host(args)?.previewed(), args))
+    }
+
+    fn for_a_person(host: Host, args: &MachineArgs) -> Self {
+        let machine = Self::new(host, args, Arc::new(|_, _| ()));
+        Self { nvidia: machine.nvidia.asking_without_gpus(), ..machine }
     }
 
     pub(crate) fn backend(&self, vendor: Vendor) -> &dyn Backend {

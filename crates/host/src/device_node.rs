@@ -9,7 +9,7 @@ use std::{
 use gpudra_model::{DeviceNode, Problem, Reason};
 use rustix::fs::{CWD, FileType, Mode, major, makedev, minor, mknodat};
 
-use crate::{Host, sysfs};
+use crate::{Host, MissingNodes, sysfs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DeviceNumber {
@@ -91,10 +91,12 @@ impl Host {
         rules: NodeRules,
     ) -> Result<DeviceNode, Problem> {
         let host_path = tree.on_node(path);
-        if rules.may_create {
-            tree.create_node(path, number, rules)?;
+        if self.missing_nodes != MissingNodes::Assumed {
+            if rules.may_create {
+                tree.create_node(path, number, rules)?;
+            }
+            self.link_by_number(&host_path, number)?;
         }
-        self.link_by_number(&host_path, number)?;
         let DeviceNumber { major, minor } = number;
         Ok(DeviceNode { container_path: path.into(), host_path, major, minor })
     }
@@ -106,11 +108,11 @@ impl Host {
             let is_stale =
                 present.file_type().is_char_device() && present.rdev() != makedev(number.major, number.minor);
             // Containers get the number from the spec, so a stale node that stays does them no harm.
-            if !is_stale || !self.creates_nodes || fs::remove_file(&local).is_err() {
+            if !is_stale || self.is_untouched() || fs::remove_file(&local).is_err() {
                 return Ok(());
             }
         }
-        if !self.creates_nodes {
+        if self.is_untouched() {
             return Err(Problem::new(Reason::DeviceNodeNotCreated, format!("{} is missing", host_path.display())));
         }
         match make_node(&local, number, rules) {
@@ -129,7 +131,7 @@ impl Host {
         if fs::symlink_metadata(self.local(&link)).is_ok() || !self.local("/dev/char").is_dir() {
             return Ok(());
         }
-        if !self.creates_nodes {
+        if self.is_untouched() {
             let link = self.on_node(link);
             let cause =
                 format!("{} is missing, so a reload of systemd would take the GPU from its containers", link.display());

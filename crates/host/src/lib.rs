@@ -27,22 +27,35 @@ pub struct Host {
     root: PathBuf,
     /// Where this process sees the node's `/`.
     mount: PathBuf,
-    creates_nodes: bool,
+    missing_nodes: MissingNodes,
+}
+
+/// What becomes of a device node that a container needs and that is not there yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum MissingNodes {
+    Created,
+    Reported,
+    Assumed,
 }
 
 impl Host {
     pub fn new(root: impl Into<PathBuf>, mount: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), mount: mount.into(), creates_nodes: true }
+        Self { root: root.into(), mount: mount.into(), missing_nodes: MissingNodes::Created }
     }
 
     /// For a diagnosis, which reports a missing device node instead of creating it.
     pub fn untouched(self) -> Self {
-        Self { creates_nodes: false, ..self }
+        Self { missing_nodes: MissingNodes::Reported, ..self }
+    }
+
+    /// For a preview, which changes nothing either, and names a missing device node as if it had been created.
+    pub fn previewed(self) -> Self {
+        Self { missing_nodes: MissingNodes::Assumed, ..self }
     }
 
     /// Whether this is for a diagnosis, which must change nothing.
     pub fn is_untouched(&self) -> bool {
-        !self.creates_nodes
+        self.missing_nodes != MissingNodes::Created
     }
 
     /// The node's own `/`, also where this tree is a simulated machine on it.

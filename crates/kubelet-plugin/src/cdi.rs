@@ -2,6 +2,7 @@
 //!
 //! A claim has one file. It names the claim and its grants in full, so it is also a second copy of the checkpoint.
 
+mod example;
 mod format;
 mod presence;
 
@@ -14,6 +15,7 @@ use std::{
 
 use gpudra_model::{Access, Dialect, Inventory, Mount, Problem, Reason, Vendor, lock};
 
+pub use self::example::example_spec;
 use self::format::{Device, KIND, Rendered, Variables};
 pub(crate) use self::presence::Presence;
 use crate::{

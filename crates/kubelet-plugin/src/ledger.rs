@@ -120,22 +120,28 @@ impl Ledger {
 
     /// Puts back what a claim that has left no longer needs. If it cannot, [`Ledger::refresh_hardware`] goes on trying.
     pub(crate) fn restore(&self, claim: &Claim) -> bool {
-        gpus_of(claim).into_iter().filter(|&gpu| self.set_up(gpu, false).is_err()).count() == 0
+        gpus_of(claim).into_iter().filter(|&gpu| self.put_back(gpu).is_err()).count() == 0
+    }
+
+    fn put_back(&self, gpu: PciAddress) -> Result<(), Problem> {
+        if self.hardware.inventory().gpus.contains_key(&gpu) {
+            self.set_up(gpu, false)
+        } else {
+            self.stop_helpers_if_unseen(gpu)
+        }
     }
 
     /// Makes the GPUs fit the checkpoint, and says what is wrong. It may take as long as the hardware does.
     pub(crate) fn refresh_hardware(&self) -> Vec<Problem> {
         let inventory = self.hardware.inventory();
+        let mut gpus: BTreeSet<_> = inventory.gpus.keys().copied().collect();
         let recorded = self.current_books().and_then(|mut books| {
+            gpus.extend(books.checkpoint.gpus().keys());
             // A GPU that was away may have been reset, which undoes its settings.
             books.achieved.retain(|gpu, _| inventory.gpus.contains_key(gpu));
             books.record_plans(&inventory)
         });
-        recorded
-            .err()
-            .into_iter()
-            .chain(inventory.gpus.keys().filter_map(|&gpu| self.set_up(gpu, false).err()))
-            .collect()
+        recorded.err().into_iter().chain(gpus.into_iter().filter_map(|gpu| self.put_back(gpu).err())).collect()
     }
 
     /// Makes every claim's spec fit the machine as it is now, and says what is wrong.

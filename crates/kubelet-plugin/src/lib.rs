@@ -20,6 +20,7 @@ mod registration;
 mod service;
 mod socket;
 
+pub use cdi::example_spec;
 pub use ledger::read_only::{Stored, stored};
 pub use plugin::{Plugin, Settings, Wiring, state_dir};
 pub use pod_resources::{Holder, holders};

@@ -26,6 +26,11 @@ pub trait Backend: Send + Sync {
         true
     }
 
+    /// Ends the processes that were started for a GPU's claims. It needs no answer from the GPU or its driver.
+    fn stop_helpers(&self, _: PciAddress) -> Result<(), Problem> {
+        Ok(())
+    }
+
     /// Asks the GPUs what they are doing. It may block for a while.
     fn usage(&self, _: &[&Gpu]) -> Vec<Usage> {
         Vec::new()

@@ -162,7 +162,7 @@ impl Record {
 
     fn driver_sees_no_need_for_recovery(&self) -> bool {
         let can_tell = self.known.as_ref().is_some_and(|gpu| gpu.driver_version >= Some(TELLS_RECOVERY_ACTION));
-        can_tell && !self.damage_seen
+        can_tell && self.faults.iter().all(|(reason, _)| *reason != Reason::ResetRequired)
     }
 
     /// A counter that cannot be read keeps its last value.
@@ -236,6 +236,9 @@ mod tests {
             assert_eq!(bench.read([]), [], "{xid}");
             assert_eq!(Bench::on_driver(550, "").xid(xid), [Reason::FatalXid], "this driver cannot tell");
         }
+        let mut lenient = Bench::on_driver(580, "health: {ignore: [UncorrectedMemoryError]}");
+        lenient.xid(109);
+        assert_eq!(lenient.read([Reading::ErrorsSinceReset(1)]), [], "other damage does not revive it");
         assert_eq!(Bench::on_driver(580, "").xid(119), [Reason::FatalXid]);
         assert_eq!(Bench::on_driver(580, "health: {fatalXids: [147]}").xid(147), [Reason::FatalXid]);
     }

@@ -1,16 +1,13 @@
-use std::{
-    collections::BTreeSet,
-    path::PathBuf,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use gpudra_host::Host;
 use gpudra_model::{
     Access, Backend, Device, Gpu, Limits, PciAddress, PciFunction, Problem, Reason, SignalSink, Step, Survey, Usage,
-    Vendor, lock,
+    Vendor,
 };
 
 use crate::{
+    aside::Aside,
     installation::Installation,
     mps, nodes,
     session::{Session, Sessions},
@@ -24,15 +21,15 @@ pub struct Nvidia {
     host: Host,
     driver_root: Option<PathBuf>,
     is_for_a_person: bool,
-    set_aside: Mutex<BTreeSet<PciAddress>>,
+    aside: Aside,
     sessions: Sessions,
 }
 
 impl Nvidia {
     /// Without `driver_root`, the usual places below `host` are searched.
     pub fn new(host: Host, driver_root: Option<PathBuf>, signals: SignalSink) -> Self {
-        let sessions = Sessions::new(host.clone(), signals);
-        Self { host, driver_root, is_for_a_person: false, set_aside: Mutex::default(), sessions }
+        let sessions = Sessions::new(signals);
+        Self { host, driver_root, is_for_a_person: false, aside: Aside::default(), sessions }
     }
 
     /// Loads NVML even where the PCI bus shows no GPU for it, and waits however slowly it starts. A person wants to hear
@@ -42,16 +39,22 @@ impl Nvidia {
     }
 
     /// From the next survey on, these GPUs are open only for the moment that it takes to look at them. A GPU that
-    /// anything has open cannot be reset.
+    /// anything has open cannot be reset. It holds only for those in persistence mode.
     pub fn set_aside(&self, gpus: BTreeSet<PciAddress>) {
-        *lock(&self.set_aside) = gpus;
+        self.aside.request(gpus);
     }
 
     /// Call it after a survey. It is no problem of a running gpudra, which keeps the GPUs up by having them open.
     pub fn check_persistence(&self) -> Option<Problem> {
-        let gpus: Vec<_> = self.sessions.without_persistence().iter().map(|gpu| gpu.gpu_name()).collect();
+        let gpus: Vec<_> = self
+            .sessions
+            .known()
+            .iter()
+            .filter(|(_, facts)| facts.is_persistent == Some(false))
+            .map(|(gpu, _)| gpu.gpu_name())
+            .collect();
         let cause = format!(
-            "persistence mode is off on {}, so each takes seconds to open when nothing has it open",
+            "persistence mode is off on {}, so each takes seconds to open, and gpudra cannot let go of a sick one for its reset",
             gpus.join(", ")
         );
         (!gpus.is_empty()).then(|| Problem::new(Reason::PersistenceModeOff, cause))
@@ -92,18 +95,18 @@ impl Backend for Nvidia {
 
         let outcome = match self.find_driver(&survey, !gpus.is_empty(), wanted) {
             Ok(Some(driver)) => {
-                let set_aside = lock(&self.set_aside).clone();
                 let inquiry = Inquiry {
                     host: &self.host,
                     sessions: &self.sessions,
                     wanted,
-                    set_aside,
+                    aside: &self.aside,
                     is_the_only_one: self.is_for_a_person,
                 };
                 inquiry.run(driver, gpus, &mut survey)
             }
             no_driver => {
                 self.sessions.end_all();
+                self.aside.end_all();
                 no_driver.map(drop)
             }
         };
@@ -134,8 +137,20 @@ impl Backend for Nvidia {
     }
 
     fn perform(&self, gpu: &Gpu, step: &Step) -> Result<(), Problem> {
-        let performed =
-            self.sessions.with_gpu(gpu.pci.address, |session| steps::perform(&self.host, session, gpu, step));
-        performed.map_err(|error| Problem::new(Reason::SetupFailed, format!("{step:?} failed: NVML: {error}")))?
+        let address = gpu.pci.address;
+        let perform = |session: &Session| steps::perform(&self.host, session, gpu, step);
+        let failed = |cause: String| Problem::new(Reason::SetupFailed, format!("{step:?} failed: {cause}"));
+        let performed = self.sessions.change_with_main(|main| {
+            if !main.scope.hides(address) {
+                return perform(main);
+            }
+            let visited = self.aside.change(&self.host, &self.sessions, &main.scope, address, perform);
+            visited.map_err(|error| failed(format!("NVML {error}")))?
+        });
+        performed.ok_or_else(|| failed("NVML is not loaded".into()))?
+    }
+
+    fn stop_helpers(&self, gpu: PciAddress) -> Result<(), Problem> {
+        mps::stop_all(&self.host, gpu)
     }
 }

@@ -1,5 +1,6 @@
 //! The backend for NVIDIA GPUs. NVML is loaded from the host's driver, in a worker process that can be killed.
 
+mod aside;
 mod backend;
 mod compute;
 mod cuda;

@@ -18,7 +18,7 @@ use std::{
 };
 
 use gpudra_host::{Host, replace_file, sysfs};
-use gpudra_model::{Access, Limits, Mount, Problem, Reason};
+use gpudra_model::{Access, Limits, Mount, PciAddress, Problem, Reason};
 
 pub use self::{
     shared_memory::SharedMemorySize,
@@ -86,6 +86,12 @@ pub(crate) fn stop(host: &Host, unit: &str) -> Result<(), Problem> {
         }
         _ => Ok(()),
     }
+}
+
+/// Ends the daemons of a GPU and of all its partitions.
+pub(crate) fn stop_all(host: &Host, gpu: PciAddress) -> Result<(), Problem> {
+    let units = sysfs::names(host.local(DAEMONS));
+    units.iter().filter(|unit| PciAddress::from_device_name(unit) == Some(gpu)).try_for_each(|unit| stop(host, unit))
 }
 
 pub(crate) fn is_running(host: &Host, unit: &str) -> bool {

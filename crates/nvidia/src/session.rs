@@ -1,12 +1,9 @@
-//! Which worker has which GPUs open.
-//!
-//! One worker serves the node's GPUs and keeps them open. A GPU that is set aside is hidden from it, so that it can be
-//! reset. Such a GPU is visited instead, by a worker that ends as soon as it has answered.
+//! The worker that serves the node's GPUs and keeps them open, and its replacement by another.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     thread,
     time::{Duration, Instant},
 };
@@ -18,15 +15,13 @@ use crate::{
     installation::{Installation, kernel_module_version},
     nodes,
     nvml::{NvmlError, Result},
-    worker::{Briefing, GpuFacts, Inspect, Worker},
+    worker::{Briefing, GpuFacts, Worker},
 };
 
 /// A worker that is replaced goes on this long, to deliver the XIDs that came before its successor listened.
 const HANDOVER: Duration = Duration::from_millis(500);
-/// How long a visit waits for NVML's init. A slower worker is kept, and the next visit uses it.
-const VISIT_PATIENCE: Duration = Duration::from_secs(10);
-/// After a visit, a GPU is left alone this many times as long as the visit took, so that a reset finds it free.
-const REST_FACTOR: u32 = 10;
+/// How long a survey waits for a successor's init. After that the old worker serves it, and a later survey looks again.
+const SUCCESSOR_WAIT: Duration = Duration::from_secs(3);
 
 /// What a worker is started for. NVML counts GPUs once and keeps them open, so any change takes a new one.
 #[derive(Clone, PartialEq, Eq)]
@@ -35,17 +30,18 @@ pub(crate) struct Scope {
     kernel_module: Option<String>,
     /// Every GPU that has NVIDIA's kernel driver, wanted or not.
     all: Vec<PciAddress>,
-    hidden_nodes: Vec<PathBuf>,
+    /// The GPUs that the worker must not open, with their device nodes.
+    hidden: BTreeMap<PciAddress, PathBuf>,
 }
 
 pub(crate) struct Session {
     pub(crate) scope: Scope,
     pub(crate) worker: Worker,
     pub(crate) started: Instant,
+    first_used: OnceLock<Instant>,
 }
 
 pub(crate) struct Sessions {
-    host: Host,
     signals: SignalSink,
     state: Mutex<State>,
 }
@@ -53,28 +49,35 @@ pub(crate) struct Sessions {
 #[derive(Default)]
 struct State {
     main: Option<Arc<Session>>,
-    /// Visitors that are stuck in the driver. Killing one would only leave room for another to get stuck.
-    stuck_visitors: BTreeMap<PciAddress, Arc<Session>>,
-    /// What the last visit found, and until when that stands.
-    visits: BTreeMap<PciAddress, (Result<GpuFacts>, Instant)>,
+    /// It takes over once its init has ended, which a broken GPU can hold up for long.
+    successor: Option<Arc<Session>>,
     /// The last facts of each GPU, which outlast the worker that read them.
     known: BTreeMap<PciAddress, GpuFacts>,
+    /// Each change that is under way holds a clone of this.
+    changes: Arc<()>,
 }
 
 impl Scope {
-    /// A scope in which NVML opens only those of `all` that are `open`.
-    pub(crate) fn new(host: &Host, driver: Installation, all: Vec<PciAddress>, open: &BTreeSet<PciAddress>) -> Self {
-        let hidden_nodes =
-            all.iter().filter(|gpu| !open.contains(gpu)).filter_map(|&gpu| own_node(host, gpu)).collect();
-        Self { driver, kernel_module: kernel_module_version(host), all, hidden_nodes }
+    pub(crate) fn new(host: &Host, driver: Installation, all: Vec<PciAddress>) -> Self {
+        Self { driver, kernel_module: kernel_module_version(host), all, hidden: BTreeMap::new() }
+    }
+
+    /// The same machine, with every GPU hidden that is not `open`.
+    pub(crate) fn opening(&self, host: &Host, open: &BTreeSet<PciAddress>) -> Self {
+        let others = self.all.iter().filter(|gpu| !open.contains(gpu));
+        Self { hidden: others.filter_map(|&gpu| Some((gpu, own_node(host, gpu)?))).collect(), ..self.clone() }
+    }
+
+    pub(crate) fn hides(&self, gpu: PciAddress) -> bool {
+        self.hidden.contains_key(&gpu)
     }
 
     pub(crate) fn open_gpus(&self) -> usize {
-        self.all.len() - self.hidden_nodes.len()
+        self.all.len() - self.hidden.len()
     }
 
     fn is_same_machine(&self, other: &Self) -> bool {
-        (&self.driver, &self.kernel_module, &self.all) == (&other.driver, &other.kernel_module, &other.all)
+        self.driver == other.driver && self.kernel_module == other.kernel_module && self.all == other.all
     }
 }
 
@@ -84,9 +87,16 @@ pub(crate) fn own_node(host: &Host, gpu: PciAddress) -> Option<PathBuf> {
     node.exists().then_some(node)
 }
 
+impl Session {
+    /// The time since this was first asked, which leaves out a slow init.
+    pub(crate) fn time_in_use(&self) -> Duration {
+        self.first_used.get_or_init(Instant::now).elapsed()
+    }
+}
+
 impl Sessions {
-    pub(crate) fn new(host: Host, signals: SignalSink) -> Self {
-        Self { host, signals, state: Mutex::default() }
+    pub(crate) fn new(signals: SignalSink) -> Self {
+        Self { signals, state: Mutex::default() }
     }
 
     /// The one that the last survey used.
@@ -94,26 +104,55 @@ impl Sessions {
         lock(&self.state).main.clone()
     }
 
-    /// Keeps the main worker if it still fits, and starts another otherwise.
-    pub(crate) fn main_for(&self, scope: Scope) -> Result<Arc<Session>> {
-        let old = self.main();
-        if let Some(old) = old.as_ref().filter(|old| old.scope == scope && !old.worker.is_spent()) {
-            return Ok(Arc::clone(old));
-        }
-        if !old.is_some_and(|old| old.scope.is_same_machine(&scope)) {
-            self.end_all();
-        }
-        let session = self.start(scope)?;
-        lock(&self.state).main = Some(Arc::clone(&session));
-        Ok(session)
+    /// Runs a change with the main worker, which is not replaced meanwhile. A new one would see the change half made.
+    pub(crate) fn change_with_main<T>(&self, change: impl FnOnce(&Session) -> T) -> Option<T> {
+        let (main, _under_way) = {
+            let state = lock(&self.state);
+            (state.main.clone()?, Arc::clone(&state.changes))
+        };
+        Some(change(&main))
     }
 
-    /// Ends every worker, and forgets what they have read.
+    /// Ends every worker and forgets what they have read, if the driver or the GPUs are no longer those of `machine`.
+    pub(crate) fn end_unless_on(&self, machine: &Scope) {
+        if !self.main().is_some_and(|main| main.scope.is_same_machine(machine)) {
+            self.end_all();
+        }
+    }
+
     pub(crate) fn end_all(&self) {
         *lock(&self.state) = State::default();
     }
 
-    /// Ends a worker that is no longer the main one, once its successor watches for XIDs.
+    /// The worker for a survey. It may be the old one with another scope, while its successor is not ready.
+    pub(crate) fn main_for(&self, scope: Scope) -> Result<Arc<Session>> {
+        let Some(old) = self.main().filter(|old| !old.worker.has_ended()) else {
+            let session = self.start(scope)?;
+            lock(&self.state).main = Some(Arc::clone(&session));
+            return Ok(session);
+        };
+        let successor = lock(&self.state).successor.take();
+        if old.scope == scope && !old.worker.is_spent() {
+            return Ok(old);
+        }
+        let successor = match successor.filter(|next| next.scope == scope && !next.worker.has_ended()) {
+            Some(successor) => successor,
+            None => self.start(scope)?,
+        };
+        let has_started = successor.worker.wait_for_init(SUCCESSOR_WAIT.saturating_sub(successor.started.elapsed()));
+
+        let mut state = lock(&self.state);
+        let is_changing = Arc::strong_count(&state.changes) > 1;
+        if has_started && !is_changing {
+            state.main = Some(Arc::clone(&successor));
+            Ok(successor)
+        } else {
+            state.successor = Some(successor);
+            Ok(old)
+        }
+    }
+
+    /// Ends a worker that is no longer the main one. Call it once its successor watches for XIDs.
     pub(crate) fn dismiss(&self, old: Arc<Session>) {
         if self.main().is_some_and(|main| !Arc::ptr_eq(&main, &old)) {
             // If no thread can be had, the worker ends at once.
@@ -124,66 +163,20 @@ impl Sessions {
         }
     }
 
+    /// Starts a worker, and leaves it to the caller.
+    pub(crate) fn start(&self, scope: Scope) -> Result<Arc<Session>> {
+        let briefing = Briefing { hidden_nodes: scope.hidden.values().cloned().collect(), known: self.known() };
+        let library = scope.driver.root.local(&scope.driver.nvml);
+        let worker = Worker::spawn(&library, &briefing, Arc::clone(&self.signals));
+        let worker = worker.map_err(|error| NvmlError::Worker(error.to_string()))?;
+        Ok(Arc::new(Session { scope, worker, started: Instant::now(), first_used: OnceLock::new() }))
+    }
+
     pub(crate) fn remember(&self, gpu: PciAddress, facts: &GpuFacts) {
         lock(&self.state).known.insert(gpu, facts.clone());
     }
 
-    /// The facts of a GPU that is to stay aside. `None` if the main worker should take it, because its health has
-    /// changed: it may be offered again at once, and then somebody must be watching for its XIDs.
-    pub(crate) fn look_at(&self, gpu: PciAddress) -> Option<Result<GpuFacts>> {
-        let recent = lock(&self.state).visits.get(&gpu).filter(|(_, until)| Instant::now() < *until).cloned();
-        if let Some((facts, _)) = recent {
-            return Some(facts);
-        }
-        let began = Instant::now();
-        let facts = self.visit(gpu, |session| session.worker.ask(Inspect { gpu })).and_then(|answer| answer);
-        let mut state = lock(&self.state);
-        if facts.as_ref().is_ok_and(|facts| state.known.get(&gpu).is_none_or(|known| known.health != facts.health)) {
-            state.visits.remove(&gpu);
-            return None;
-        }
-        state.visits.insert(gpu, (facts.clone(), Instant::now() + began.elapsed() * REST_FACTOR));
-        Some(facts)
-    }
-
-    /// Runs `work` with a worker that has the GPU open, which is the main one unless the GPU is set aside.
-    pub(crate) fn with_gpu<T>(&self, gpu: PciAddress, work: impl FnOnce(&Session) -> T) -> Result<T> {
-        let main = self.main().ok_or(NvmlError::NOT_INITIALIZED)?;
-        if !own_node(&self.host, gpu).is_some_and(|node| main.scope.hidden_nodes.contains(&node)) {
-            return Ok(work(&main));
-        }
-        let outcome = self.visit(gpu, work);
-        // The work may have changed the GPU.
-        lock(&self.state).visits.remove(&gpu);
-        outcome
-    }
-
-    fn visit<T>(&self, gpu: PciAddress, work: impl FnOnce(&Session) -> T) -> Result<T> {
-        let Scope { driver, all, .. } = self.main().ok_or(NvmlError::NOT_INITIALIZED)?.scope.clone();
-        let stuck = lock(&self.state).stuck_visitors.remove(&gpu).filter(|visitor| !visitor.worker.is_spent());
-        let visitor = match stuck {
-            Some(visitor) => visitor,
-            None => self.start(Scope::new(&self.host, driver, all, &BTreeSet::from([gpu])))?,
-        };
-        let has_started = visitor.worker.wait_for_init(VISIT_PATIENCE.saturating_sub(visitor.started.elapsed()));
-        let outcome = if has_started { Ok(work(&visitor)) } else { Err(NvmlError::Hung(VISIT_PATIENCE.as_secs())) };
-        if !has_started || visitor.worker.is_stuck() {
-            lock(&self.state).stuck_visitors.insert(gpu, visitor);
-        }
-        outcome
-    }
-
-    fn start(&self, scope: Scope) -> Result<Arc<Session>> {
-        let briefing = Briefing { hidden_nodes: scope.hidden_nodes.clone(), known: lock(&self.state).known.clone() };
-        let library = scope.driver.root.local(&scope.driver.nvml);
-        let worker = Worker::spawn(&library, &briefing, Arc::clone(&self.signals));
-        let worker = worker.map_err(|error| NvmlError::Worker(error.to_string()))?;
-        Ok(Arc::new(Session { scope, worker, started: Instant::now() }))
-    }
-
-    /// The GPUs that shut down whenever nothing has them open.
-    pub(crate) fn without_persistence(&self) -> Vec<PciAddress> {
-        let state = lock(&self.state);
-        state.known.iter().filter(|(_, facts)| facts.is_persistent == Some(false)).map(|(&gpu, _)| gpu).collect()
+    pub(crate) fn known(&self) -> BTreeMap<PciAddress, GpuFacts> {
+        lock(&self.state).known.clone()
     }
 }

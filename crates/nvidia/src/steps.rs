@@ -5,7 +5,7 @@ use gpudra_model::{Gpu, Interval, Problem, Reason, Step, Version};
 
 use crate::{
     cuts, describe, mps,
-    nvml::{ComputeMode, Fabric, NvmlError},
+    nvml::{ComputeMode, NvmlError},
     session::Session,
     subprocess,
     worker::{Change, GpuChange, Inspect},
@@ -20,10 +20,6 @@ pub(crate) fn perform(host: &Host, session: &Session, gpu: &Gpu, step: &Step) ->
     let placement =
         |label| cuts::placement(&inspect()?, label).ok_or_else(|| failed("the GPU has no such profile".into()));
     match step {
-        // The kernel suspends a GPU's registration while MIG is on, so one that has not ended by then never would.
-        Step::Mig(true) if inspect()?.health.fabric == Fabric::Pending => {
-            Err(Problem::new(Reason::FabricNotReady, "MIG is turned on only once it has joined the NVSwitch fabric"))
-        }
         &Step::Mig(enabled) => change(GpuChange::Mig(enabled)),
         Step::CreateInstance(label) => {
             placement(label).and_then(|(profile_id, start)| change(GpuChange::Create { profile_id, start }))

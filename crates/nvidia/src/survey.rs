@@ -1,20 +1,18 @@
 //! Asks NVML about the GPUs that the PCI bus has.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use gpudra_host::{Host, sysfs::Fields};
 use gpudra_model::{Gpu, PciAddress, PciFunction, Problem, Reason, Survey, Vendor};
 
 use crate::{
+    aside::Aside,
     describe,
     installation::{Installation, kernel_module_version},
     mps, nodes,
     nvml::{ComputeMode, NvmlError},
     serving,
-    session::{Scope, Session, Sessions, own_node},
+    session::{Scope, Session, Sessions},
     unsupported,
     worker::{GpuFacts, Inspect, Locate, Start, SystemFacts},
 };
@@ -36,7 +34,7 @@ pub(crate) struct Inquiry<'a> {
     pub(crate) host: &'a Host,
     pub(crate) sessions: &'a Sessions,
     pub(crate) wanted: &'a dyn Fn(&PciFunction) -> bool,
-    pub(crate) set_aside: BTreeSet<PciAddress>,
+    pub(crate) aside: &'a Aside,
     /// No later survey will come, so this one sees a slow init through.
     pub(crate) is_the_only_one: bool,
 }
@@ -46,13 +44,13 @@ impl Inquiry<'_> {
     pub(crate) fn run(&self, driver: Installation, mut gpus: Functions, survey: &mut Survey) -> Result<(), Problem> {
         let previous = self.sessions.main();
         nodes::make_nodes_for_nvml(self.host);
-        let can_be_aside = |gpu: &&PciAddress| gpus.contains_key(gpu) && own_node(self.host, **gpu).is_some();
-        let aside = self.set_aside.iter().filter(can_be_aside);
-        let mut answers: BTreeMap<_, _> = aside.filter_map(|&gpu| Some((gpu, self.sessions.look_at(gpu)?))).collect();
-
         let driven = survey.present.iter().filter(|pci| pci.driver.as_deref() == Some("nvidia"));
+        let machine = Scope::new(self.host, driver.clone(), driven.map(|pci| pci.address).collect());
+        self.sessions.end_unless_on(&machine);
+        let mut answers = self.aside.survey(self.host, self.sessions, &machine, &gpus.keys().copied().collect());
+
         let open = gpus.keys().copied().filter(|gpu| !answers.contains_key(gpu)).collect();
-        let scope = Scope::new(self.host, driver.clone(), driven.map(|pci| pci.address).collect(), &open);
+        let scope = machine.opening(self.host, &open);
         let session = self.sessions.main_for(scope).map_err(|error| self.give_up(&driver, &error))?;
         self.await_init(&session)?;
         let system = session.worker.ask(Start {}).map_err(|error| self.give_up(&driver, &error))?;
@@ -60,9 +58,15 @@ impl Inquiry<'_> {
             gpus.extend(self.locate(&session, &system, survey));
         }
 
+        // Such a GPU is on its way back, and the worker that will open it has not taken over yet.
+        for (gpu, _) in gpus.extract_if(.., |gpu, _| session.scope.hides(*gpu) && !answers.contains_key(gpu)) {
+            survey
+                .problems
+                .push(Problem::new(Reason::NvmlStarting, "NVML is being started again to take it in").on(gpu));
+        }
         let served: Vec<_> = gpus.keys().copied().filter(|gpu| !answers.contains_key(gpu)).collect();
         let inspected = session.worker.ask_all(served.iter().map(|&gpu| Inspect { gpu }));
-        if inspected.iter().any(Result::is_err) && session.started.elapsed() > SECOND_CHANCE {
+        if session.time_in_use() > SECOND_CHANCE && inspected.iter().any(Result::is_err) {
             session.worker.retire();
         }
         answers.extend(served.into_iter().zip(inspected));

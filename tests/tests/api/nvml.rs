@@ -88,6 +88,16 @@ fn a_layout_is_made_only_after_the_gpu_has_joined_the_fabric() {
 
 #[test]
 #[ignore = "needs a cluster: make test"]
+fn a_policy_that_ignores_the_fabric_gets_its_layout_without_it() {
+    let machine = Machine::new(&two_h100(580, ""));
+    machine.sim("fault", &[CARD, "fabric-down"]);
+    let policy = "{health: {ignore: [FabricNotReady]}, gpus: [{partitions: {profiles: [7g.80gb]}}]}";
+    let driver = Driver::with_policy(machine, policy);
+    wait_until("the layout", || driver.machine.card(CARD), |card| card.starts_with("7g.80gb@0 mig"));
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
 fn the_gpu_operators_pause_makes_gpudra_let_go_of_the_driver() {
     let driver = Driver::on("mixed");
     let label =

@@ -102,3 +102,36 @@ fn a_gpu_that_the_policy_ignores_is_not_kept_open() {
     assert_eq!(driver.wait_for_schedulable(1), [SECOND]);
     assert!(driver.machine.is_open(1));
 }
+
+/// NVIDIA's driver forgets a GPU's volatile error counts when it shuts the GPU down.
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn a_sick_gpu_without_persistence_mode_is_kept_open_lest_it_look_cured() {
+    let machine = Machine::with_real_nvml(550);
+    machine.set_condition(0, "no-persistence", true);
+    let driver = Driver::with_policy(machine, "");
+    let machine = &driver.machine;
+    machine.set_condition(0, "ecc", true);
+    driver.wait_for_readyz(200, &["UncorrectedMemoryError"]);
+    // The other GPU falls sick later, so gpudra has decided about the first by the time that it lets go of this one.
+    machine.set_condition(1, "ecc", true);
+    wait_until("the other GPU to be let go", || machine.is_open(1), |is_open| !is_open);
+    assert!(machine.is_open(0));
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn the_other_gpus_serve_on_while_a_new_worker_waits_for_one_that_is_slow_to_open() {
+    let ignoring = "gpus: [{match: {pciAddress: '1a:00.0'}, ignore: true}]";
+    let driver = Driver::with_policy(Machine::with_real_nvml(550), ignoring);
+    let machine = &driver.machine;
+    wait_until("the GPU to be let go", || machine.is_open(0), |is_open| !is_open);
+    machine.set_condition(0, "slow-start", true);
+    driver.set_policy("");
+    let problems = driver.wait_for_readyz(200, &[&format!("NvmlStarting: {FIRST}")]);
+    assert!(!problems.contains(SECOND), "{problems}");
+    driver.edits_for(SECOND);
+
+    machine.set_condition(0, "slow-start", false);
+    assert_eq!(driver.wait_for_schedulable(2), [FIRST, SECOND]);
+}

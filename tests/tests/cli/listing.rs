@@ -26,12 +26,17 @@ pub(crate) fn machine(version: &str, layout: &str) -> Machine {
     Machine::new(&Machine::edited("gtx1070", &[("\"545.23.08\"", &format!("\"{version}\", layout: {layout}"))]))
 }
 
-/// What `gpudra doctor` says a container gets: the host's file for each of its paths.
+/// What `gpudra devices -o cdi` says a container gets: the host's file for each of its paths.
 pub(crate) fn driver_files(machine: &Machine, arguments: &[&str]) -> BTreeMap<PathBuf, PathBuf> {
-    let report = crate::doctor::doctor(machine, &[&["-o", "json"], arguments].concat());
-    let report: Value = serde_json::from_str(&report.stdout).unwrap();
+    let mut command = gpudra_tests::binary("gpudra");
+    let report = gpudra_tests::run(
+        command.args(["devices", "-o", "cdi", "--host-mount"]).arg(&machine.root).args(arguments),
+        "",
+    )
+    .json();
     let mount = |file: &Value| (text(&file["containerPath"]).into(), below(&machine.root, text(&file["hostPath"])));
-    let files: BTreeMap<_, _> = items(&report["driverFiles"]).map(mount).collect();
+    let files: BTreeMap<_, _> =
+        items(&report["devices"]).flat_map(|device| items(&device["containerEdits"]["mounts"])).map(mount).collect();
     assert!(!files.is_empty(), "{report:#}");
     files
 }

@@ -8,6 +8,7 @@ mod distributions;
 mod docs;
 mod doctor;
 mod driver_search;
+mod hardware_test;
 mod hook;
 mod intel_kernel;
 mod kubectl_plugin;

@@ -175,3 +175,21 @@ fn doctor_names_persistence_mode_and_a_compute_mode_that_was_left_behind() {
     );
     assert_eq!(machine.devices().len(), 2);
 }
+
+/// The stand-in opens a node only when NVML does, and libcuda is the simulator's, so only the comparison counts here.
+#[test]
+#[ignore = "needs NVIDIA's libraries: make test"]
+fn the_hardware_test_understands_the_real_nvidia_smi() {
+    on_each_branch(|_, machine| {
+        let mut command = machine.program("env");
+        command.arg(format!("PATH={}", machine.root.join("usr/bin").display()));
+        command.arg(format!("LD_LIBRARY_PATH={}", machine.stand_in().join("lib").display()));
+        command.arg(binary("gpudra-hardware-test").get_program()).arg("--host-root").arg(&machine.root);
+        let report = run(&mut command, "").stdout;
+        assert_contains(
+            &report,
+            &[&format!("nvidia-smi agrees about {FIRST}"), &format!("nvidia-smi agrees about {SECOND}")],
+        );
+        assert!(!report.contains("| vendor's tool | FAILED"), "{report}");
+    });
+}

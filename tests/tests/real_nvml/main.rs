@@ -2,4 +2,5 @@
 
 mod contract;
 mod discovery;
+mod ptx;
 mod symbols;

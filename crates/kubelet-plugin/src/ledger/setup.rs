@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpudra_model::{Commitment, Gpu, Layout, PciAddress, Plan, Problem, Reason, Setup, Step};
+use gpudra_model::{Commitment, Gpu, Layout, PciAddress, Plan, Problem, Reason, Setup, Step, Vendor};
 
 use super::{Books, Ledger};
 use crate::{claim::Grant, error::ClaimError};
@@ -33,12 +33,7 @@ impl Ledger {
             }
             gpu.pci.vendor
         };
-        let _turn = self.disk.lock(&self.state_dir.join("locks").join(address.gpu_name())).map_err(|error| {
-            Problem::new(
-                Reason::CheckpointUnusable,
-                format!("cannot lock a folder in {}: {error}", self.state_dir.display()),
-            )
-        })?;
+        let _turn = self.take_turn(address)?;
         self.hardware.resurvey(vendor);
 
         let mut books = self.books()?;
@@ -54,6 +49,7 @@ impl Ledger {
 
         let (steps, mut leftover) = (intent.steps(&gpu, &needed), None);
         let performed = steps.iter().try_for_each(|step| {
+            self.check_fabric(address, step)?;
             tracing::info!(gpu = address.gpu_name(), "{step:?}");
             match self.hardware.backend(vendor).perform(&gpu, step).map_err(|problem| problem.on(address)) {
                 Err(problem) if matches!(step, Step::DestroyInstance(_)) => leftover = Some(problem),
@@ -78,6 +74,46 @@ impl Ledger {
         let mut books = self.books()?;
         self.record(&mut books, address, needed.clone())?;
         books.achieved.insert(address, needed);
+        Ok(())
+    }
+
+    /// A GPU that is out of view cannot be put back. Its MPS daemons can end all the same, once no claim has it, and
+    /// must: they would keep a driver that has been released from being unloaded.
+    pub(super) fn stop_helpers_if_unseen(&self, address: PciAddress) -> Result<(), Problem> {
+        let is_abandoned = || {
+            let books = self.books()?;
+            let has_changes =
+                books.checkpoint.gpus().get(&address).is_some_and(|commitment| !commitment.made.is_empty());
+            let is_held = books.checkpoint.holders(address).next().is_some();
+            Ok::<_, Problem>(has_changes && !is_held && !self.hardware.inventory().gpus.contains_key(&address))
+        };
+        if !is_abandoned()? {
+            return Ok(());
+        }
+        let _turn = self.take_turn(address)?;
+        // The GPU may have come back while this waited for its turn.
+        if !is_abandoned()? {
+            return Ok(());
+        }
+        Vendor::ALL.into_iter().try_for_each(|vendor| self.hardware.backend(vendor).stop_helpers(address))
+    }
+
+    /// The lock that every change of a GPU holds, in this process and in another instance.
+    fn take_turn(&self, address: PciAddress) -> Result<impl Sized, Problem> {
+        self.disk.lock(&self.state_dir.join("locks").join(address.gpu_name())).map_err(|error| {
+            let cause = format!("cannot lock a folder in {}: {error}", self.state_dir.display());
+            Problem::new(Reason::CheckpointUnusable, cause)
+        })
+    }
+
+    /// The kernel suspends a GPU's registration with the fabric while MIG is on, so one that has not ended by then never
+    /// would. The inventory has no such problem where the policy ignores the fabric.
+    fn check_fabric(&self, address: PciAddress, step: &Step) -> Result<(), Problem> {
+        let is_waiting = |problem: &Problem| problem.gpu == Some(address) && problem.reason == Reason::FabricNotReady;
+        if *step == Step::Mig(true) && self.hardware.inventory().problems.iter().any(is_waiting) {
+            let cause = "MIG is turned on only once it has joined the NVSwitch fabric";
+            return Err(Problem::new(Reason::FabricNotReady, cause).on(address));
+        }
         Ok(())
     }
 

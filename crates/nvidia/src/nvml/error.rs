@@ -20,7 +20,6 @@ pub(crate) enum NvmlError {
 }
 
 impl NvmlError {
-    pub(crate) const NOT_INITIALIZED: Self = Self::Code(1);
     pub(crate) const NOT_SUPPORTED: Self = Self::Code(3);
     pub(crate) const NO_PERMISSION: Self = Self::Code(4);
     pub(crate) const NOT_FOUND: Self = Self::Code(6);

@@ -89,6 +89,10 @@ impl Worker {
         !exchange.ended && (!exchange.is_loaded || !exchange.hung.is_empty())
     }
 
+    pub(crate) fn has_ended(&self) -> bool {
+        lock(&self.exchange.0).ended
+    }
+
     /// Whether a fresh process would serve better.
     pub(crate) fn is_spent(&self) -> bool {
         let exchange = lock(&self.exchange.0);
@@ -99,7 +103,7 @@ impl Worker {
         lock(&self.exchange.0).overdue.values().any(|&other| other == gpu)
     }
 
-    /// Has it replaced at the next survey. It goes on answering until then.
+    /// Has it replaced as soon as a successor is ready. It goes on answering until then.
     pub(crate) fn retire(&self) {
         lock(&self.exchange.0).abandoned += MAX_ABANDONED + 1;
     }

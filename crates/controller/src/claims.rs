@@ -13,7 +13,7 @@ use kube::{
 };
 use serde::Deserialize;
 
-use crate::{pool_name, request};
+use crate::{get_object, list_objects, pool_name, request};
 
 const PAGE: u32 = 500;
 
@@ -95,7 +95,7 @@ pub async fn node_users(
         ListParams::default().fields(&format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"));
     let pods = Api::<Pod>::all_with(client.clone(), &ApiResource::erase::<v1::Pod>(&()));
     let (mut users, mut names) = (NodeUsers::default(), BTreeSet::new());
-    for Pod { metadata, spec, status, .. } in request("list pods", pods.list(&live)).await? {
+    for Pod { metadata, spec, status, .. } in request("list pods", list_objects(&pods, &live)).await? {
         let (namespace, status) = (metadata.namespace.unwrap_or_default(), status.unwrap_or_default());
         if status.extended_resource_claim_status.is_none() {
             let limits =
@@ -123,17 +123,17 @@ pub async fn node_users(
     }
     for (namespace, name) in names.iter().filter(|(namespace, name)| !known(namespace, name)) {
         let claims = Api::namespaced(client.clone(), namespace);
-        users.claims.extend(request("get resourceclaims", claims.get_opt(name)).await?);
+        users.claims.extend(request("get resourceclaims", get_object(&claims, name)).await?);
     }
     Ok(users)
 }
 
 async fn claims_if_few(client: &Client) -> Result<Option<Vec<ResourceClaim>>, String> {
     let claims = Api::<ResourceClaim>::all(client.clone());
-    let first = request("list resourceclaims", claims.list_metadata(&ListParams::default().limit(1))).await?;
+    let first = request("list resourceclaims", list_objects(&claims, &ListParams::default().limit(1))).await?;
     if first.metadata.remaining_item_count.is_some_and(|more| more >= PAGE.into()) {
         return Ok(None);
     }
-    let page = request("list resourceclaims", claims.list(&ListParams::default().limit(PAGE))).await?;
+    let page = request("list resourceclaims", list_objects(&claims, &ListParams::default().limit(PAGE))).await?;
     Ok(page.metadata.continue_.is_none_or(|token| token.is_empty()).then_some(page.items))
 }

@@ -5,6 +5,7 @@ mod cluster;
 mod events;
 mod features;
 mod labels;
+mod objects;
 mod packing;
 mod plan;
 mod publisher;
@@ -19,6 +20,7 @@ pub use events::{Events, problem_in};
 pub use features::probe as probe_features;
 use gpudra_model::cause_chain;
 pub use labels::Labeller;
+pub use objects::{get_object, list_objects, parameters_of};
 pub use publisher::{Overlap, Publisher};
 pub use slices::{empty_slice, pool_name, resource_slices};
 

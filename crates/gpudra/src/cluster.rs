@@ -1,7 +1,7 @@
 //! The way to the API server.
 
 use anyhow::{Context, Result};
-use gpudra_controller::request;
+use gpudra_controller::{list_objects, request};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
@@ -69,11 +69,11 @@ fn direct_client(config: &Config) -> Result<Client> {
 /// Page by page.
 pub(crate) async fn list<K>(api: Api<K>, which: ListParams) -> Result<Vec<K>, String>
 where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned,
 {
     let (mut page, mut all) = (which.limit(PAGE), Vec::new());
     loop {
-        let listed = request(&format!("list {}", K::plural(&())), api.list(&page)).await?;
+        let listed = request(&format!("list {}", K::plural(&())), list_objects(&api, &page)).await?;
         all.extend(listed.items);
         page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
         if page.continue_token.is_none() {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Error, Result};
-use gpudra_controller::request;
+use gpudra_controller::{get_object, request};
 use gpudra_explain::Case;
 use k8s_openapi::api::{core::v1::Pod, resource::v1::ResourceClaimTemplate};
 use kube::{Api, Client, ResourceExt, api::ListParams};
@@ -18,7 +18,8 @@ use crate::{
 pub(crate) async fn explain(args: &WhyArgs) -> Result<()> {
     let client = cluster::connect(&args.cluster).await?;
     let namespace = args.namespace.as_deref().unwrap_or(client.default_namespace());
-    let pod = request("get the pod", Api::<Pod>::namespaced(client.clone(), namespace).get_opt(&args.pod)).await;
+    let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+    let pod = request("get the pod", get_object(&pods, &args.pod)).await;
     let missing = || format!("namespace {namespace} has no pod {}; name another with -n", args.pod);
     let pod = pod.map_err(Error::msg)?.with_context(missing)?;
 
@@ -49,12 +50,13 @@ async fn gather(client: &Client, namespace: &str, pod: Pod) -> Result<Case, Stri
     };
     let (claims, templates) = Case::references(&pod);
     for name in claims {
-        let claim = request("get resourceclaims", Api::namespaced(client.clone(), namespace).get_opt(name)).await?;
+        let claims = Api::namespaced(client.clone(), namespace);
+        let claim = request("get resourceclaims", get_object(&claims, name)).await?;
         case.claims.extend(claim.map(|claim| (name.clone(), claim)));
     }
     for name in templates {
         let templates = Api::<ResourceClaimTemplate>::namespaced(client.clone(), namespace);
-        let template = request("get resourceclaimtemplates", templates.get_metadata_opt(name)).await?;
+        let template = request("get resourceclaimtemplates", get_object(&templates, name)).await?;
         case.templates.extend(template.map(|_| name.clone()));
     }
     Ok(case)

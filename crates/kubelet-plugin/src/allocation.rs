@@ -2,7 +2,7 @@
 //!
 //! A claim can have devices in several dialects, and the kubelet then calls once for each. Each call prepares them all.
 
-use gpudra_controller::{pool_name, results_of, results_on};
+use gpudra_controller::{parameters_of, pool_name, results_of, results_on};
 use gpudra_model::{ClaimConfig, Device, Dialect, Quantity, Sharing};
 use k8s_openapi::api::resource::v1::{DeviceAllocationConfiguration, DeviceRequestAllocationResult, ResourceClaim};
 
@@ -90,7 +90,7 @@ pub(crate) fn read(
     let mut asks = results.iter().map(|&(dialect, result)| ask(dialect, result)).collect::<Result<Vec<_>, _>>()?;
     for entry in entries {
         let is_served = |dialect: Dialect| dialect == called || results.iter().any(|result| result.0 == dialect);
-        let Some((dialect, config)) = config_in(entry, is_served)? else { continue };
+        let Some((dialect, config)) = config_in(&id, entry, is_served)? else { continue };
         let names = entry.requests.as_deref().unwrap_or_default();
         let covers =
             |request: &str| names.is_empty() || names.iter().any(|name| name == request || name == parent(request));
@@ -118,6 +118,7 @@ fn ask(dialect: Dialect, result: &DeviceRequestAllocationResult) -> Result<Ask, 
 
 /// `None` for another driver's options.
 fn config_in(
+    claim: &ClaimRef,
     entry: &DeviceAllocationConfiguration,
     is_served: impl Fn(Dialect) -> bool,
 ) -> Result<Option<(Dialect, ClaimConfig)>, ClaimError> {
@@ -126,8 +127,9 @@ fn config_in(
         return Ok(None);
     };
     let origin = if entry.source == "FromClass" { "DeviceClass" } else { "claim" };
-    let config =
-        ClaimConfig::read(dialect, &opaque.parameters.0).map_err(|cause| ClaimError::BadOptions { origin, cause })?;
+    let refuse = |cause| ClaimError::BadOptions { claim: claim.clone(), origin, cause };
+    let parameters = parameters_of(opaque).map_err(|cause| refuse(format!("their JSON cannot be read ({cause})")))?;
+    let config = ClaimConfig::read(dialect, parameters).map_err(refuse)?;
     Ok(Some((dialect, config)))
 }
 

@@ -22,8 +22,10 @@ pub(crate) enum ClaimError {
          that outlives it"
     )]
     FromBefore { device: String, pool: String },
-    #[error("the options in the {origin} are not a valid GpuConfig: {cause}. Correct them and create the claim again")]
-    BadOptions { origin: &'static str, cause: String },
+    #[error(
+        "the options in the {origin} are not a valid GpuConfig: {cause}. Correct them and create claim {claim} again"
+    )]
+    BadOptions { claim: ClaimRef, origin: &'static str, cause: String },
     #[error("the GpuConfig of request {request} does not suit device {device}: {cause}")]
     Limits { request: String, device: String, cause: String },
     #[error(

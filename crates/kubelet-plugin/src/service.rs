@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
-use gpudra_controller::pool_name;
+use gpudra_controller::{get_object, pool_name};
 use gpudra_model::{Dialect, Inventory, cause_chain};
 use gpudra_proto::dra::{
     self, NodePrepareResourceResponse, NodePrepareResourcesRequest, NodePrepareResourcesResponse,
@@ -108,7 +108,7 @@ impl Service {
     pub(crate) async fn fetch(&self, id: &ClaimRef) -> Result<ResourceClaim, ClaimError> {
         let claims = Api::namespaced(self.client.clone(), &id.namespace);
         let unreachable = |cause| ClaimError::Unreachable { claim: id.clone(), cause };
-        match timeout(API_TIMEOUT, claims.get_opt(&id.name)).await {
+        match timeout(API_TIMEOUT, get_object(&claims, &id.name)).await {
             Ok(Ok(claim)) => claim.ok_or_else(|| ClaimError::Deleted(id.clone())),
             Ok(Err(error)) => Err(unreachable(cause_chain(&error))),
             Err(_) => Err(unreachable(format!("no answer for {} s", API_TIMEOUT.as_secs()))),

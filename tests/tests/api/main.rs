@@ -19,6 +19,7 @@ mod real_nvml;
 mod restarts;
 mod sharing;
 mod slices;
+mod tenants;
 mod usage;
 
 /// Devices of the machine `mixed`.

@@ -8,17 +8,14 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client,
     api::{ObjectMeta, PartialObjectMeta},
-    runtime::{
-        WatchStreamExt,
-        watcher::{self, Event, watcher},
-    },
+    runtime::watcher::{self, Event},
 };
 use tokio::{
     sync::{Notify, watch},
     time::sleep,
 };
 
-use crate::{features::probe, retry_delays, watch_failure};
+use crate::{features::probe, relisting::relisting_watcher, retry_delays, watch_failure};
 
 const SPREAD: Duration = Duration::from_secs(10);
 
@@ -29,6 +26,8 @@ pub struct ClusterWatch {
     problems: watch::Sender<Vec<Problem>>,
     /// Told when the API server may have restarted with other gates.
     pub(crate) doubt: Arc<Notify>,
+    /// Told when a write shows that the watches may have missed something.
+    pub(crate) stale: watch::Sender<()>,
 }
 
 impl ClusterWatch {
@@ -39,6 +38,7 @@ impl ClusterWatch {
             cluster: watch::Sender::default(),
             problems: watch::Sender::default(),
             doubt: Arc::default(),
+            stale: watch::Sender::default(),
         }
     }
 
@@ -76,7 +76,7 @@ impl ClusterWatch {
     async fn follow_node(&self, node: &watch::Sender<Result<Option<ObjectMeta>, String>>) {
         let only_ours = watcher::Config::default().fields(&format!("metadata.name={}", self.node_name));
         let nodes = Api::<PartialObjectMeta<Node>>::all(self.client.clone());
-        let mut events = pin!(watcher(nodes, only_ours).default_backoff());
+        let mut events = pin!(relisting_watcher(nodes, only_ours, self.stale.subscribe()));
         let missing =
             || Err(format!("there is no node {}; --node-name must be as `kubectl get nodes` shows it", self.node_name));
         let mut listed = None;

@@ -9,6 +9,7 @@ mod objects;
 mod packing;
 mod plan;
 mod publisher;
+mod relisting;
 mod slices;
 
 use std::time::Duration;

@@ -2,14 +2,10 @@
 
 use std::{collections::BTreeSet, mem, pin::pin, sync::Arc};
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryFutureExt};
 use gpudra_model::{Cluster, Dialect, Inventory, Problem, Reason, Vendor};
 use k8s_openapi::{api::resource::v1::ResourceSlice, apimachinery::pkg::apis::meta::v1::OwnerReference};
-use kube::{
-    Api, Client, ResourceExt,
-    api::PostParams,
-    runtime::{WatchStreamExt, watcher},
-};
+use kube::{Api, Client, ResourceExt, api::PostParams, runtime::watcher};
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep_until},
@@ -18,6 +14,7 @@ use tokio::{
 use crate::{
     ClusterWatch,
     plan::{SlicesByName, Write, in_sync, newest_generation, plan},
+    relisting::relisting_watcher,
     request, resource_slices, retry_delays, watch_failure,
 };
 
@@ -35,6 +32,8 @@ pub struct Publisher {
     slices: Api<ResourceSlice>,
     cluster: watch::Receiver<Option<Cluster>>,
     doubt_features: Arc<Notify>,
+    /// Makes the watches of the slices and of the Node list again.
+    stale: watch::Sender<()>,
     dialects: BTreeSet<Vendor>,
     /// The API server's slices of any GPU driver for this node, from the watch and from the replies to our own writes.
     known: Option<SlicesByName>,
@@ -58,6 +57,7 @@ impl Publisher {
             slices: Api::all(client),
             cluster: cluster.cluster(),
             doubt_features: Arc::clone(&cluster.doubt),
+            stale: cluster.stale.clone(),
             dialects,
             overlap: watch::Sender::default(),
             known: None,
@@ -94,7 +94,7 @@ impl Publisher {
         mut leading: watch::Receiver<bool>,
     ) {
         let on_node = watcher::Config::default().fields(&format!("spec.nodeName={}", self.node));
-        let mut events = pin!(watcher(self.slices.clone(), on_node).default_backoff());
+        let mut events = pin!(relisting_watcher(self.slices.clone(), on_node, self.stale.subscribe()));
         let (mut delays, mut retry_at) = (retry_delays(), None);
         loop {
             tokio::select! {
@@ -195,7 +195,7 @@ impl Publisher {
             self.generation = self.generation.saturating_add(1);
         }
         for write in plan(have, &want, self.generation) {
-            if let Err(cause) = carry_out(write, &self.slices, have).await {
+            if let Err(cause) = carry_out(write, &self.slices, have, &self.stale).await {
                 self.unfinished = Some((want, self.generation));
                 return Err(cause);
             }
@@ -228,12 +228,29 @@ impl Publisher {
     }
 }
 
-async fn carry_out(write: Write, slices: &Api<ResourceSlice>, have: &mut SlicesByName) -> Result<(), String> {
+async fn carry_out(
+    write: Write,
+    slices: &Api<ResourceSlice>,
+    have: &mut SlicesByName,
+    stale: &watch::Sender<()>,
+) -> Result<(), String> {
     let options = PostParams::default();
+    // Not Found and Conflict mean that the server has something else than the watch has shown.
+    let check_watch = |error: &kube::Error| {
+        if matches!(error, kube::Error::Api(status) if [404, 409].contains(&status.code)) {
+            stale.send_replace(());
+        }
+    };
     let written = match write {
-        Write::Create(slice) => request("create resourceslices", slices.create(&options, &slice)).await?,
+        Write::Create(slice) => {
+            request("create resourceslices", slices.create(&options, &slice).inspect_err(check_watch)).await?
+        }
         Write::Replace(slice) => {
-            request("update resourceslices", slices.replace(&slice.name_any(), &options, &slice)).await?
+            request(
+                "update resourceslices",
+                slices.replace(&slice.name_any(), &options, &slice).inspect_err(check_watch),
+            )
+            .await?
         }
         Write::Delete(name) => {
             let deletion = async {

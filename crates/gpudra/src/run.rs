@@ -1,5 +1,6 @@
 //! `gpudra run`: starts the parts and joins them by latest-value channels, so their order cannot matter.
 
+mod connections;
 mod http;
 mod metrics;
 mod status;

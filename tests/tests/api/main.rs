@@ -17,6 +17,7 @@ mod policy;
 mod prepare;
 mod real_nvml;
 mod restarts;
+mod scrapes;
 mod sharing;
 mod slices;
 mod tenants;

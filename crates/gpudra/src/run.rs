@@ -2,18 +2,13 @@
 
 mod connections;
 mod http;
+mod leader;
 mod metrics;
 mod status;
 mod surveyor;
 mod usage;
 
-use std::{
-    fs::{self, File},
-    io,
-    path::{self, Path},
-    thread,
-    time::Duration,
-};
+use std::{io, path};
 
 use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
@@ -63,7 +58,8 @@ async fn serve(args: RunArgs) -> Result<()> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), node = args.node_name, "starting");
     let kubelet_dir = path::absolute(&args.dirs.kubelet_dir)?;
     let surveyor = Surveyor::start(&args.machine, state_dir(&kubelet_dir), args.rescan_period)?;
-    let leading = take_the_lead(&state_dir(&kubelet_dir))?;
+    let lock_problems = watch::Sender::default();
+    let leading = leader::take_the_lead(&state_dir(&kubelet_dir), lock_problems.clone())?;
 
     let client = cluster::connect(&args.cluster).await?;
     let cluster = ClusterWatch::new(client.clone(), args.node_name.clone());
@@ -97,6 +93,7 @@ async fn serve(args: RunArgs) -> Result<()> {
         cluster.problems(),
         surveyor.problems(),
         labeller.problems(),
+        lock_problems.subscribe(),
     ]);
     let status = Status::new(inventory.clone(), parts.collect());
     if let Some(address) = args.listen {
@@ -128,27 +125,6 @@ async fn serve(args: RunArgs) -> Result<()> {
     };
     tokio::join!(plugin.run(stop.clone()), until_signal);
     Ok(())
-}
-
-/// Turns true when no older instance runs on this node. The lock ends with the process, however that ends.
-fn take_the_lead(state_dir: &Path) -> io::Result<watch::Receiver<bool>> {
-    let dir = state_dir.join("locks/leader");
-    // If the folder is unusable, the checkpoint beside it reports why.
-    let try_lead = move || {
-        let lock = fs::create_dir_all(&dir).and_then(|()| File::open(&dir)).ok();
-        lock.filter(|lock| lock.try_lock().is_ok()).map(std::mem::forget).is_some()
-    };
-    let (lead, leading) = watch::channel(try_lead());
-    if !*leading.borrow() {
-        tracing::info!("another instance leads on this node; answering the kubelet beside it");
-        thread::Builder::new().name("lead".into()).spawn(move || {
-            while !try_lead() {
-                thread::sleep(Duration::from_millis(100));
-            }
-            lead.send_replace(true);
-        })?;
-    }
-    Ok(leading)
 }
 
 fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {

@@ -7,6 +7,7 @@ mod first_boot;
 mod handover;
 mod health;
 mod injection;
+mod instances;
 mod intel_kernel;
 mod layouts;
 mod limits;

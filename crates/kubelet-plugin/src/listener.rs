@@ -13,6 +13,7 @@ use gpudra_proto::{
     registration::registration_server::RegistrationServer,
 };
 use tokio::{
+    net::UnixStream,
     sync::watch,
     time::{sleep, timeout},
 };
@@ -82,8 +83,12 @@ impl Listener {
         }
     }
 
-    /// Opens the sockets, and again whenever somebody removes one.
+    /// Opens the sockets, and again whenever somebody removes one. Of two instances with one name, the newer has them.
     async fn keep_listening(&self, service: &Arc<Service>) {
+        if self.another_listens().await {
+            let path = self.service_socket[0].display();
+            tracing::warn!("taking {path} from another gpudra that still runs. {}", Reason::SocketsTaken.cure());
+        }
         loop {
             let servers = CancellationToken::new();
             let _stop_servers = servers.drop_guard_ref();
@@ -93,12 +98,32 @@ impl Listener {
                     while sockets.iter().all(SocketFile::is_in_place) {
                         sleep(SOCKET_CHECK_PERIOD).await;
                     }
+                    drop(sockets);
+                    servers.cancel();
+                    self.wait_while_another_listens().await;
                 }
                 Err(error) => {
                     self.problems.send_replace(vec![Problem::new(Reason::NotRegistered, error.to_string())]);
                     sleep(SOCKET_CHECK_PERIOD).await;
                 }
             }
+        }
+    }
+
+    /// Only meaningful while this instance has no sockets of its own.
+    async fn another_listens(&self) -> bool {
+        UnixStream::connect(&self.service_socket[0]).await.is_ok()
+    }
+
+    async fn wait_while_another_listens(&self) {
+        while self.another_listens().await {
+            let cause = format!("another gpudra has taken {}", self.service_socket[0].display());
+            self.problems.send_replace(vec![
+                Problem::new(Reason::SocketsTaken, cause),
+                // This one keeps the pod from being Ready.
+                Problem::new(Reason::Starting, "the sockets are not open until that one ends"),
+            ]);
+            sleep(SOCKET_CHECK_PERIOD).await;
         }
     }
 

@@ -125,6 +125,7 @@ reasons! {
     ComputeModeRestricted => "Run `nvidia-smi -c DEFAULT` on it, unless that mode is meant; gpudra goes on offering the GPU.",
     MigProfilesUnknown => "Turn MIG on yourself (`nvidia-smi -mig 1`), or upgrade to driver 550 or later, which lists profiles while it is off.",
     LockUnusable => "Free space on the kubelet's disk, make it writable again, or remove what is in the folder's way.",
+    SocketsTaken => "Stop one of the two, or give each its own --instance.",
 }
 
 impl Reason {

@@ -2,11 +2,16 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de::Error};
 
 use crate::{Gpu, PciAddress, PciFunction, PciId, Reason, Share, Vendor, text::from_text, xid};
 
 pub(crate) type Labels = BTreeMap<String, String>;
+
+/// Far more than fit on any GPU.
+const MAX_PROFILES: usize = 64;
+const MAX_NAME: usize = 64;
+const MAX_MESSAGE: usize = 600;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase", default)]
@@ -47,9 +52,9 @@ struct GpuMatch {
     #[serde(deserialize_with = "given")]
     vendor: Option<Vendor>,
     #[serde(deserialize_with = "given")]
-    uuid: Option<String>,
+    uuid: Option<Pattern>,
     #[serde(deserialize_with = "given")]
-    product_name: Option<String>,
+    product_name: Option<Pattern>,
     node_labels: Labels,
 }
 
@@ -67,9 +72,42 @@ fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Res
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Partitions {
     OnDemand(bool),
-    Profiles(Vec<String>),
-    Mode(String),
+    Profiles(#[serde(deserialize_with = "profiles")] Vec<String>),
+    Mode(#[serde(deserialize_with = "name")] String),
     Count(Number<0, 255>),
+}
+
+/// The name of a profile or a mode. Each GPU that lacks it repeats it in a message, so it has to be short.
+struct Name(String);
+
+impl FromStr for Name {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.len() > MAX_NAME {
+            return Err(format!("a profile or mode has at most {MAX_NAME} characters"));
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_text(deserializer)
+    }
+}
+
+fn name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Name::deserialize(deserializer).map(|name| name.0)
+}
+
+fn profiles<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let names = Vec::<Name>::deserialize(deserializer)?;
+    if names.len() > MAX_PROFILES {
+        let cause = format!("`profiles` can have at most {MAX_PROFILES} entries, and has {}", names.len());
+        return Err(D::Error::custom(cause));
+    }
+    Ok(names.into_iter().map(|name| name.0).collect())
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -129,13 +167,14 @@ impl Policy {
         if bytes.len() > Self::MAX_BYTES {
             return Err("it is larger than 1 MiB".into());
         }
+        check_encoding(bytes)?;
         let options = serde_saphyr::options! {
             with_snippet: false,
             budget: serde_saphyr::budget! { max_depth: 16, max_aliases: 10_000 },
             alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: 100_000 },
         };
         let policy: Option<Self> = serde_saphyr::from_reader_with_options(bytes, options)
-            .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))?;
+            .map_err(|error| shortened(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))?;
         Ok(policy.unwrap_or_default())
     }
 
@@ -147,8 +186,8 @@ impl Policy {
     }
 
     pub(crate) fn rule_for(&self, gpu: &Gpu, labels: &Labels) -> GpuRule {
-        let fits = |pattern: &Option<String>, text: &Option<String>| {
-            pattern.as_ref().is_none_or(|pattern| text.as_ref().is_some_and(|text| glob(pattern, text)))
+        let fits = |pattern: &Option<Pattern>, text: &Option<String>| {
+            pattern.as_ref().is_none_or(|pattern| text.as_ref().is_some_and(|text| glob(&pattern.0, text)))
         };
         let matches = |GpuRule { r#match: terms, .. }: &&GpuRule| {
             terms.fits_bus(&gpu.pci, labels)
@@ -163,6 +202,28 @@ impl Policy {
     }
 }
 
+/// The YAML reader refuses such a file too, but names neither the line nor the cause.
+fn check_encoding(bytes: &[u8]) -> Result<(), String> {
+    let is_utf16 = bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff");
+    match str::from_utf8(bytes) {
+        Err(error) if !is_utf16 => {
+            let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+            Err(format!("line {line} has a byte that is not UTF-8; save the file as UTF-8"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A message may quote a value of any length. Its middle goes, because the cause and the line are at its end.
+fn shortened(message: String) -> String {
+    if message.len() <= MAX_MESSAGE {
+        return message;
+    }
+    let head = &message[..message.floor_char_boundary(MAX_MESSAGE / 2)];
+    let tail = &message[message.ceil_char_boundary(message.len() - MAX_MESSAGE / 2)..];
+    format!("{head}…{tail}")
+}
+
 impl GpuMatch {
     fn fits_bus(&self, pci: &PciFunction, labels: &Labels) -> bool {
         self.pci_address.is_none_or(|address| address == pci.address)
@@ -174,6 +235,27 @@ impl GpuMatch {
 
 fn has_all(labels: &Labels, wanted: &Labels) -> bool {
     wanted.iter().all(|(key, value)| labels.get(key) == Some(value))
+}
+
+/// A term for a UUID or a product name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Pattern(String);
+
+impl FromStr for Pattern {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.is_empty() {
+            return Err("a blank term matches no GPU; fill it in or remove it");
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Pattern {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_text(deserializer)
+    }
 }
 
 /// `*` stands for any text. Case does not count.
@@ -249,10 +331,32 @@ mod tests {
             ("\"0000:3b:00.0\"", "", 2, "null"),
             ("nvidia", "nvdia", 2, "nvidia, amd or intel"),
             ("shares: 4", "partitions: {mode: cpx, count: 2}", 3, "expected"),
+            ("vendor: nvidia", "uuid: ''", 2, "blank term"),
+            ("vendor: nvidia", "productName: ' '", 2, "blank term"),
             ("nodes:", "gpus:", 4, "duplicate"),
         ] {
             let error = parse(&CLEAN.replace(from, to)).unwrap_err();
             assert!(error.contains(&format!("line {line}")) && error.contains(cause), "{to}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_byte_that_is_not_utf8_is_refused_with_its_line() {
+        let error = Policy::parse(b"gpus:\n  # f\xfcr alle\n  - shares: 2\n").unwrap_err();
+        assert!(error.contains("line 2") && error.contains("UTF-8"), "{error}");
+    }
+
+    #[test]
+    fn huge_values_are_refused_in_few_words() {
+        let long = "é".repeat(100_000);
+        for (rule, cause) in [
+            (format!("partitions: {{profiles: [{}]}}", "1g.10gb,".repeat(100_000)), "at most 64 entries"),
+            (format!("partitions: {{profiles: [{long}]}}"), "at most 64 characters"),
+            (format!("partitions: {{mode: {long}}}"), "at most 64 characters"),
+            (format!("shares: {long}"), "from 1 to 64"),
+        ] {
+            let error = parse(&format!("gpus:\n  - {rule}\n")).expect_err(cause);
+            assert!(error.len() < 1000 && error.contains(cause) && error.contains("line 2"), "{error:.1000}");
         }
     }
 

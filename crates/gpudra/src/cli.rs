@@ -263,10 +263,12 @@ fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 fn period(text: &str) -> Result<Duration, &'static str> {
-    let units = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000)];
-    let parse = |(unit, millis): (&str, u64)| Some(u64::from(text.strip_suffix(unit)?.parse::<u32>().ok()?) * millis);
-    let millis = units.into_iter().find_map(parse).filter(|&millis| millis > 0);
-    millis.map(Duration::from_millis).ok_or("expected a time above zero, such as 500ms, 30s or 5m")
+    // A timer's deadline must not overflow.
+    let possible = Duration::from_millis(1)..=Duration::from_hours(u32::MAX.into());
+    let period = humantime::parse_duration(text.strip_prefix('+').unwrap_or(text)).ok();
+    period
+        .filter(|period| possible.contains(period))
+        .ok_or("expected a time of at least 1ms, such as 500ms, 30s or 1m30s")
 }
 
 #[cfg(test)]
@@ -274,6 +276,19 @@ mod tests {
     use clap::CommandFactory;
 
     use super::*;
+
+    #[test]
+    fn a_period_has_one_unit_or_several() {
+        let longest = u64::from(u32::MAX) * 3_600_000;
+        for (text, millis) in
+            [("500ms", 500), ("+030s", 30_000), ("5m", 300_000), ("1m30s", 90_000), ("4294967295h", longest)]
+        {
+            assert_eq!(period(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "10", "0s", "-1s", "1ns", "soon", "18446744073709551615s"] {
+            assert!(period(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn every_flag_of_run_has_a_variable() {

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, str::FromStr};
 
 use serde::{Deserialize, Deserializer, de::Error};
+use wildmatch::WildMatchPattern;
 
 use crate::{Gpu, PciAddress, PciFunction, PciId, Reason, Share, Vendor, text::from_text, xid};
 
@@ -187,7 +188,7 @@ impl Policy {
 
     pub(crate) fn rule_for(&self, gpu: &Gpu, labels: &Labels) -> GpuRule {
         let fits = |pattern: &Option<Pattern>, text: &Option<String>| {
-            pattern.as_ref().is_none_or(|pattern| text.as_ref().is_some_and(|text| glob(&pattern.0, text)))
+            pattern.as_ref().is_none_or(|pattern| text.as_ref().is_some_and(|text| pattern.matches(text)))
         };
         let matches = |GpuRule { r#match: terms, .. }: &&GpuRule| {
             terms.fits_bus(&gpu.pci, labels)
@@ -237,9 +238,16 @@ fn has_all(labels: &Labels, wanted: &Labels) -> bool {
     wanted.iter().all(|(key, value)| labels.get(key) == Some(value))
 }
 
-/// A term for a UUID or a product name.
+/// A term for a UUID or a product name. `*` stands for any text, and case does not count.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Pattern(String);
+
+impl Pattern {
+    fn matches(&self, text: &str) -> bool {
+        // The wildcard for one character is NUL, which no name has, so that `?` stands for itself.
+        WildMatchPattern::<'*', '\0'>::new(&self.0.to_lowercase()).matches(&text.to_lowercase())
+    }
+}
 
 impl FromStr for Pattern {
     type Err = &'static str;
@@ -256,18 +264,6 @@ impl<'de> Deserialize<'de> for Pattern {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         from_text(deserializer)
     }
-}
-
-/// `*` stands for any text. Case does not count.
-fn glob(pattern: &str, text: &str) -> bool {
-    let (pattern, text) = (pattern.trim().to_lowercase(), text.to_lowercase());
-    let Some((first, (middle, last))) =
-        pattern.split_once('*').map(|(first, rest)| (first, rest.rsplit_once('*').unwrap_or(("", rest))))
-    else {
-        return pattern == text;
-    };
-    let inner = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    inner.and_then(|inner| middle.split('*').try_fold(inner, |rest, part| Some(rest.split_once(part)?.1))).is_some()
 }
 
 /// A whole number within bounds, quoted or not.
@@ -368,6 +364,21 @@ mod tests {
         let bomb =
             format!("gpus:\n- &a {{match: {{nodeLabels: {{{}}}}}}}\n{}", labels.join(", "), "- *a\n".repeat(5000));
         assert!(parse(&bomb).unwrap_err().contains("too complex"));
+    }
+
+    #[test]
+    fn only_a_star_is_special_in_a_pattern() {
+        for (pattern, text, expected) in [
+            ("nvidia*h100*", "NVIDIA H100 PCIe", true),
+            ("*", "", true),
+            ("h100", "NVIDIA H100", false),
+            ("a*a", "a", false),
+            ("?100", "H100", false),
+            ("?100", "?100", true),
+            ("[ah]100", "H100", false),
+        ] {
+            assert_eq!(Pattern(pattern.into()).matches(text), expected, "{pattern} {text}");
+        }
     }
 
     #[test]

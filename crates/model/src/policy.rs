@@ -174,8 +174,15 @@ impl Policy {
             budget: serde_saphyr::budget! { max_depth: 16, max_aliases: 10_000 },
             alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: 100_000 },
         };
-        let policy: Option<Self> = serde_saphyr::from_reader_with_options(bytes, options)
-            .map_err(|error| shortened(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))?;
+        let policy: Option<Self> = serde_saphyr::from_reader_with_options(bytes, options).map_err(|error| {
+            let message = shortened(error.render_with_formatter(&serde_saphyr::UserMessageFormatter));
+            match line_with_no_break_space(bytes) {
+                Some(line) => {
+                    format!("{message}; line {line} has a no-break space, which YAML does not take for a space")
+                }
+                None => message,
+            }
+        })?;
         Ok(policy.unwrap_or_default())
     }
 
@@ -213,6 +220,12 @@ fn check_encoding(bytes: &[u8]) -> Result<(), String> {
         }
         _ => Ok(()),
     }
+}
+
+/// Text that is pasted from a web page has them, and no editor shows them. In a comment they do no harm.
+fn line_with_no_break_space(bytes: &[u8]) -> Option<usize> {
+    let has_one = |line: &str| line.chars().take_while(|&c| c != '#').any(|c| c == '\u{a0}');
+    str::from_utf8(bytes).ok()?.lines().position(has_one).map(|index| index + 1)
 }
 
 /// A message may quote a value of any length. Its middle goes, because the cause and the line are at its end.
@@ -329,6 +342,7 @@ mod tests {
             ("shares: 4", "partitions: {mode: cpx, count: 2}", 3, "expected"),
             ("vendor: nvidia", "uuid: ''", 2, "blank term"),
             ("vendor: nvidia", "productName: ' '", 2, "blank term"),
+            ("shares: 4", "shares:\u{a0}4", 3, "no-break space"),
             ("nodes:", "gpus:", 4, "duplicate"),
         ] {
             let error = parse(&CLEAN.replace(from, to)).unwrap_err();

@@ -7,6 +7,7 @@ mod first_boot;
 mod handover;
 mod health;
 mod injection;
+mod instances;
 mod intel_kernel;
 mod layouts;
 mod limits;
@@ -17,8 +18,10 @@ mod policy;
 mod prepare;
 mod real_nvml;
 mod restarts;
+mod scrapes;
 mod sharing;
 mod slices;
+mod tenants;
 mod usage;
 
 /// Devices of the machine `mixed`.

@@ -118,11 +118,7 @@ impl Listener {
     async fn wait_while_another_listens(&self) {
         while self.another_listens().await {
             let cause = format!("another gpudra has taken {}", self.service_socket[0].display());
-            self.problems.send_replace(vec![
-                Problem::new(Reason::SocketsTaken, cause),
-                // This one keeps the pod from being Ready.
-                Problem::new(Reason::Starting, "the sockets are not open until that one ends"),
-            ]);
+            self.problems.send_replace(vec![Problem::new(Reason::SocketsTaken, cause)]);
             sleep(SOCKET_CHECK_PERIOD).await;
         }
     }

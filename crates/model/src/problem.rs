@@ -131,7 +131,15 @@ reasons! {
 impl Reason {
     /// Whether it makes the node not Ready, however many of its GPUs work.
     pub fn stops_every_claim(self) -> bool {
-        matches!(self, Self::Starting | Self::NotRegistered | Self::SlicesNotAccepted | Self::CheckpointTooNew)
+        matches!(
+            self,
+            Self::Starting
+                | Self::NotRegistered
+                | Self::SlicesNotAccepted
+                | Self::CheckpointTooNew
+                | Self::LockUnusable
+                | Self::SocketsTaken
+        )
     }
 
     /// Whether it is a state that somebody asked for, or that passes by itself, rather than a fault.

@@ -44,15 +44,14 @@ impl ApiView {
         })?;
         request("reach the API server", client.apiserver_version()).await?;
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        let pods =
-            request("list pods", Api::all(client.clone()).list(&on_node.clone().labels(cluster::OWN_PODS))).await;
+        let pods = cluster::list(Api::all(client.clone()), on_node.clone().labels(cluster::OWN_PODS)).await;
         Ok(Self {
             node: request("get the node", Api::all(client.clone()).get(node)).await,
             features: probe_features(&client, node).await,
             denied: denied(&client).await,
             users: node_users(&client, node, |_, _| false, false).await,
             slices: request("list resourceslices", Api::all(client).list(&on_node)).await.map(|list| list.items),
-            pods: pods.map(|list| list.items).unwrap_or_default(),
+            pods: pods.unwrap_or_default(),
         })
     }
 

@@ -38,11 +38,7 @@ fn attempt(dir: &Path, problems: &watch::Sender<Vec<Problem>>) -> bool {
     let outcome = try_lock(dir);
     let current = match &outcome {
         Ok(_) => Vec::new(),
-        Err(error) => vec![
-            Problem::new(Reason::LockUnusable, format!("cannot lock {}: {error}", dir.display())),
-            // This one keeps the pod from being Ready.
-            Problem::new(Reason::Starting, "the slices are not published without that lock"),
-        ],
+        Err(error) => vec![Problem::new(Reason::LockUnusable, format!("cannot lock {}: {error}", dir.display()))],
     };
     problems.send_if_modified(|told| mem::replace(told, current) != *told);
     outcome.unwrap_or(false)

@@ -22,7 +22,7 @@ groups:
           summary: "{{ $labels.gpu }} on {{ $labels.node }} is sick. `kubectl gpu status {{ $labels.node }}` has the cure."
       - alert: GpudraProblem
         expr: >-
-          max by (node, gpu, reason) (gpudra_problems{reason!~"Cordoned|DriverReleased"})
+          max by (node, gpu, reason) (gpudra_problems{reason!~"Cordoned|DriverReleased|ModeSwitchBlocked|ComputeModeRestricted"})
           unless on (node, gpu) gpudra_gpu_healthy == 0
         for: 30m
         labels: {severity: warning}

@@ -48,12 +48,32 @@ impl Pod {
     /// The pods of a manifest in `examples/`, with `edits` made to its text.
     pub fn of_example(name: &str, edits: &[(&str, &str)]) -> Vec<Self> {
         let manifest = fs::read_to_string(repository().join(format!("examples/{name}.yaml"))).unwrap();
-        let applied = kubectl::apply(&edits.iter().fold(manifest, |text, (from, to)| text.replace(from, to))).json();
-        let pods = items(&applied["items"])
-            .chain([&applied])
-            .filter(|object| object["kind"] == "Pod")
-            .map(|pod| &pod["metadata"]);
-        pods.map(|pod| Self { namespace: text(&pod["namespace"]).into(), name: text(&pod["name"]).into() }).collect()
+        let manifest = edits.iter().fold(manifest, |text, (from, to)| text.replace(from, to));
+        let mut pods = Vec::new();
+        for document in manifest.split("\n---\n").filter(|document| document.contains("apiVersion:")) {
+            if let Some(previous) = pods.pop() {
+                pods.push(Self::seen_by_scheduler(previous));
+            }
+            let object = kubectl::apply(document).json();
+            if object["kind"] == "Pod" {
+                let metadata = &object["metadata"];
+                let pod = Self { namespace: text(&metadata["namespace"]).into(), name: text(&metadata["name"]).into() };
+                pods.push(pod);
+            }
+        }
+        pods
+    }
+
+    /// Waits for the scheduler's first verdict, so that the next pod does not race with this one.
+    ///
+    /// The scheduler of 1.34.3 can give one device to two claims whose pods come in a burst (kubernetes#136269).
+    /// gpudra then refuses the second.
+    #[track_caller]
+    pub fn seen_by_scheduler(self) -> Self {
+        let has_verdict =
+            |status: &Value| items(&status["conditions"]).any(|condition| condition["type"] == "PodScheduled");
+        wait_until(&format!("the scheduler to see pod {}", self.name), || self.get()["status"].take(), has_verdict);
+        self
     }
 
     /// Waits for `gpudra why` to name `cause`, and checks that it says all of `parts`.

@@ -31,7 +31,7 @@ fn four_shares_serve_two_namespaces_and_leave_a_fifth_pod_pending() {
     let _release = Release::with(Machine::new("gtx1070"), &json!({"config": {"gpus": [{"shares": 4}]}}));
     kubectl("create namespace other").ok();
     kubectl("wait --for create serviceaccount/default -n other").ok();
-    for pod in ["a", "b", "other/c", "other/d"].map(|name| Pod::create(name, "shared.gpudra.dev")) {
+    for pod in ["a", "b", "other/c", "other/d"].map(|name| Pod::create(name, "shared.gpudra.dev").seen_by_scheduler()) {
         assert!(pod.running().nodes("main").contains("nvidia0"));
     }
     Pod::create("fifth", "shared.gpudra.dev").pending();

@@ -19,6 +19,7 @@ fn on_demand_on(machine: Machine, address: &str) -> Release {
 fn side_by_side(profiles: &[&str], prefix: &str, own: usize) {
     let create = |(index, profile)| {
         Pod::with_claim(&format!("part-{index}"), &one_of("partition", &format!("gpu.profile == '{profile}'")))
+            .seen_by_scheduler()
     };
     let mut seen = BTreeSet::new();
     for pod in profiles.iter().enumerate().map(create).collect::<Vec<_>>() {

@@ -25,7 +25,7 @@ const KINDS: [(&str, Fault); 12] = [
 pub(crate) fn kinds() -> String {
     format!(
         "One of {}, xid-N and fail-NVML_FUNCTION",
-        [&KINDS.map(|(name, _)| name)[..], &drm::KINDS, &nvidia::KINDS].concat().join(", ")
+        [&KINDS.map(|(name, _)| name)[..], &drm::KINDS, &nvidia::KINDS.map(|(name, _)| name)].concat().join(", ")
     )
 }
 
@@ -35,9 +35,9 @@ pub(crate) fn inject(simulation: &mut Simulation, address: PciAddress, kind: &st
     if drm::KINDS.contains(&kind) {
         return drm::inject(&mut simulation.kernel.drm, card, kind);
     }
-    if nvidia::KINDS.contains(&kind) {
+    if let Some(&(_, fault)) = nvidia::KINDS.iter().find(|(name, _)| *name == kind) {
         ensure!(card.spec.nvidia.is_some(), "the card at {address} cannot have the fault {kind}; `lost` works on any");
-        nvidia::inject(&mut simulation.kernel.nvidia, address, kind);
+        simulation.kernel.nvidia.card_mut(address).faults.insert(fault);
         return Ok(());
     }
     if let Some(function) =

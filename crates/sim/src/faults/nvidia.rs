@@ -4,7 +4,7 @@ use gpudra_model::PciAddress;
 use gpudra_sim_machine::{Fault, NvidiaFault, NvidiaState};
 
 /// The recovery actions have the numbers of `nvmlDeviceGpuRecoveryAction_t` in nvml.h.
-const FAULTS: [(&str, NvidiaFault); 8] = [
+pub(super) const KINDS: [(&str, NvidiaFault); 8] = [
     ("open-fails", NvidiaFault::OpenFails),
     ("slow-start", NvidiaFault::SlowStart),
     ("retirement-pending", NvidiaFault::RetirementPending),
@@ -14,22 +14,6 @@ const FAULTS: [(&str, NvidiaFault); 8] = [
     ("needs-p2p-drain", NvidiaFault::Recovery(3)),
     ("needs-imex-recovery", NvidiaFault::Recovery(5)),
 ];
-
-pub(super) const KINDS: [&str; FAULTS.len()] = {
-    let mut kinds = [""; FAULTS.len()];
-    let mut index = 0;
-    while index < kinds.len() {
-        kinds[index] = FAULTS[index].0;
-        index += 1;
-    }
-    kinds
-};
-
-pub(super) fn inject(driver: &mut NvidiaState, address: PciAddress, kind: &str) {
-    if let Some(&(_, fault)) = FAULTS.iter().find(|(name, _)| *name == kind) {
-        driver.card_mut(address).faults.insert(fault);
-    }
-}
 
 pub(super) fn heal(driver: &mut NvidiaState, address: PciAddress) {
     driver.card_mut(address).faults.clear();

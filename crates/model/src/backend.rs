@@ -1,19 +1,23 @@
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-    sync::Arc,
-};
+//! The seam between gpudra and one vendor's drivers.
 
-use crate::{
-    Commitment, Device, Gpu, Inventory, Limits, Obstacles, PciAddress, PciFunction, Problem, Reading, Step, Usage,
-    Vendor,
-};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-/// One vendor's GPUs on one machine.
-pub trait Backend: Send + Sync {
-    /// Looks afresh at the GPUs that are `wanted`, and leaves the others untouched. It may block for a while, and it
-    /// cannot fail: what went wrong is part of the answer. With none wanted, nothing of the driver stays open.
-    fn survey(&self, wanted: &dyn Fn(&PciFunction) -> bool) -> Survey;
+use crate::{Device, Gpu, Limits, Observation, PciAddress, PciFunction, Problem, Signal, Step, Usage};
+
+/// One vendor's GPUs on one machine. A backend reports and obeys. The GPUs' owners decide.
+///
+/// Its methods are called from several threads at once. A call about one GPU must not wait for another GPU.
+pub trait VendorBackend: Send + Sync {
+    /// Looks at every GPU of this vendor, as closely as `attention` says. With none to look at, nothing of the driver
+    /// stays open.
+    ///
+    /// It may block for a while, and it cannot fail: what went wrong is part of the answer. Two surveys never overlap.
+    fn survey(&self, attention: &dyn Fn(&PciFunction) -> Attention) -> Findings;
+
+    /// Looks afresh at one GPU that a survey has found, and asks nothing of any other.
+    ///
+    /// `None` means that only a whole survey can tell, for example because the vendor's library must be loaded first.
+    fn survey_one(&self, gpu: &PciFunction) -> Option<Observation>;
 
     /// What a container needs to use `device` within `limits`. It never calls into the GPU, so it cannot hang.
     fn access(&self, device: &Device, limits: &Limits) -> Result<Access, Problem>;
@@ -37,47 +41,38 @@ pub trait Backend: Send + Sync {
     }
 }
 
-/// A node's GPUs, as the part that hands them out sees them.
-pub trait Hardware: Send + Sync {
-    fn backend(&self, vendor: Vendor) -> &dyn Backend;
-
-    fn inventory(&self) -> Arc<Inventory>;
-
-    /// Returns once the inventory shows the vendor's GPUs as they are now.
-    fn resurvey(&self, vendor: Vendor);
-
-    /// Tells the inventory what the checkpoint says: the state of each GPU, and which are held by claims.
-    fn commit(&self, commitments: &BTreeMap<PciAddress, Commitment>, held: BTreeSet<PciAddress>);
-
-    /// Tells the inventory what keeps GPUs from being offered. Nothing is published before the first word of it.
-    fn obstruct(&self, _: Obstacles, _is_complete: bool) {}
-
-    fn boot_id(&self) -> &str;
+/// How closely a survey may look at one GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Attention {
+    /// The backend may keep it open, and watches it for faults.
+    Full,
+    /// It is open only for the moment that it takes to look, because a GPU that is open cannot be reset.
+    Brief,
+    /// The backend notes that it is on the bus, and does not open it.
+    None,
 }
 
-/// What one backend found.
+/// What one survey found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Survey {
-    /// Every GPU on the bus, also those that are unusable, unwanted or kept for virtual machines.
-    pub present: Vec<PciFunction>,
-    pub gpus: Vec<Gpu>,
-    pub readings: Vec<(PciAddress, Reading)>,
+#[non_exhaustive]
+pub struct Findings {
+    /// Every GPU on the bus, whether or not it could be asked.
+    pub gpus: BTreeMap<PciAddress, (PciFunction, Observation)>,
     /// The host's files that a container needs for any of these GPUs.
     pub driver_files: Arc<[Mount]>,
-    /// `ModeSwitchBlocked` and `LayoutImpossible` say what a GPU's driver will not do to its layout. The inventory
-    /// passes them on only where the policy asks for that.
+    /// What is wrong with the vendor's software as a whole. These are reported, and never make a GPU sick.
     pub problems: Vec<Problem>,
 }
 
-/// Something that happened to a GPU, and that no later survey would show.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Signal {
-    Xid(u32),
-    Wedged,
-    /// Its kernel driver has taken it afresh, or has reset it with success.
-    Bound,
+impl Findings {
+    /// Replaces what has been said about this GPU so far.
+    pub fn add(&mut self, pci: PciFunction, observation: Observation) {
+        self.gpus.insert(pci.address, (pci, observation));
+    }
 }
 
+/// Where a backend sends the signals that come between surveys.
 pub type SignalSink = Arc<dyn Fn(PciAddress, Signal) + Send + Sync>;
 
 /// What a container gets for one device, beside its vendor's driver files.

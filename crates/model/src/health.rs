@@ -4,21 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Gpu, PciAddress, Problem, Reason, Signal, Survey, Vendor, Version, policy::HealthPolicy, xid};
+use crate::{Gpu, PciAddress, Problem, Reading, Reason, Signal, Survey, Vendor, Version, policy::HealthPolicy, xid};
 
 /// From this version on, NVIDIA's driver says whether a GPU needs a recovery.
 const TELLS_RECOVERY_ACTION: Version = Version::new(570, 0, 0);
-
-/// What a survey reads off a GPU that answers.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Reading {
-    /// A fault that the GPU shows for as long as it lasts.
-    Fault(Reason, &'static str),
-    /// Uncorrected errors since the last reset, which ends them.
-    ErrorsSinceReset(u64),
-    /// Uncorrected errors in one block, which a recovery does not clear. Only a rise is a fault.
-    ErrorTotal { block: String, count: u64 },
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HealthLog {

@@ -4,6 +4,7 @@ mod backend;
 mod claim_options;
 mod cluster;
 mod compute_mode;
+mod deprecated;
 mod device;
 mod dialect;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod hindrance;
 mod inventory;
 mod limits;
 mod node_labels;
+mod observation;
 mod offer;
 mod pci;
 mod plan;
@@ -29,17 +31,19 @@ mod xid;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use backend::{Access, Backend, DeviceNode, Hardware, Mount, Signal, SignalSink, Survey};
+pub use backend::{Access, Attention, DeviceNode, Findings, Mount, SignalSink, VendorBackend};
 pub use claim_options::{ClaimConfig, ClaimOptions, Interval, Sharing};
 pub use cluster::{CORDON_PREFIX, Cluster, Features, RELEASE_ANNOTATION, UNCORDON_PREFIX};
+pub use deprecated::{Backend, Hardware, Reading, Survey};
 pub use device::{Device, Share, Taint, Value};
 pub use dialect::{Dialect, Surface};
 pub use gpu::{Counters, Cut, Details, Engines, Gpu, Handle, Partition, Partitioning, Vendor};
 pub use handover::{Obstacle, Obstacles};
-pub use health::{HealthLog, Reading};
+pub use health::HealthLog;
 pub use inventory::{Inputs, Inventory};
 pub use limits::Limits;
 pub use node_labels::NODE_LABEL_PREFIXES;
+pub use observation::{Answer, Observation, Signal, Symptom};
 pub use pci::{PciAddress, PciFunction, PciId};
 pub use plan::{Layout, Plan};
 pub use policy::Policy;

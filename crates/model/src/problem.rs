@@ -126,6 +126,10 @@ reasons! {
     MigProfilesUnknown => "Turn MIG on yourself (`nvidia-smi -mig 1`), or upgrade to driver 550 or later, which lists profiles while it is off.",
     LockUnusable => "Free space on the kubelet's disk, make it writable again, or remove what is in the folder's way.",
     SocketsTaken => "Stop one of the two, or give each its own --instance.",
+    QueryFailed => "Read `dmesg`; gpudra keeps asking, and offers the GPU again when it answers.",
+    ChangeUnfinished => "Wait; if it stays so, read `dmesg` for a hung kernel driver, and reset the GPU or reboot the node.",
+    FaultsUnwatched => "Read `dmesg`; gpudra keeps trying, and meanwhile finds only the faults that a rescan shows.",
+    NotRunning => "Install the chart, and see in `kubectl describe pod` why this node's gpudra pod does not run.",
 }
 
 impl Reason {

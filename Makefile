@@ -2,6 +2,7 @@
 # make test   everything that needs no GPU; docs/testing.md lists its parts. ONLY= picks tests
 # make test-hardware   checks gpudra against this machine's GPUs, and prints a report; ARGS= has flags for gpudra
 # make bench  the figures in docs/performance.md, from a release build; ONLY= picks benchmarks
+# make check-api   checks that the library crates keep the public items of the release
 
 export GPUDRA_TEST_TOOLS ?= $(abspath $(or $(CARGO_TARGET_DIR),target)/tools)
 export GPUDRA_TEST_BIN := $(abspath $(or $(CARGO_TARGET_DIR),target)/debug)
@@ -16,21 +17,24 @@ COUNTER_GATES = DRADeviceTaints=true,DRAPartitionableDevices=true
 
 .NOTPARALLEL:
 TESTS = lint test-unit test-real-programs test-api test-e2e test-containerd-2 test-cgroup-v2 test-bench test-packages
-.PHONY: demo bench test $(TESTS) test-hardware ready-for-demo ready-for-test
+.PHONY: demo bench test $(TESTS) test-hardware check-api ready-for-demo ready-for-test
 
 demo: ready-for-demo
 	@scripts/with-cluster scripts/demo
 
-BENCHMARKS = node faults soak fleet scheduler packing pods
+BENCHMARKS = node isolation faults soak fleet scheduler packing pods
 # The parts of the cluster that each needs. `pods` needs all.
 UP_TO_node = api
+UP_TO_isolation = api
 UP_TO_faults = api
 UP_TO_soak = api
 UP_TO_fleet = control-plane
 UP_TO_scheduler = control-plane
 UP_TO_packing = control-plane
+# Those that offer partitions on demand.
+WITH_COUNTERS = isolation fleet scheduler packing
 define run_benchmark
-	UP_TO=$(UP_TO_$1) GATES=$(if $(filter control-plane,$(UP_TO_$1)),$(COUNTER_GATES)) scripts/with-cluster gpudra-bench $1 $2
+	UP_TO=$(UP_TO_$1) GATES=$(if $(filter $1,$(WITH_COUNTERS)),$(COUNTER_GATES)) scripts/with-cluster gpudra-bench $1 $2
 
 endef
 
@@ -81,6 +85,10 @@ test-hardware:
 
 test-packages: ready-for-test
 	scripts/check-packages
+
+check-api:
+	@scripts/fetch-tools $@
+	scripts/check-api
 
 ready-for-demo ready-for-test: ready-for-%:
 	@scripts/check-prerequisites $*

@@ -1,9 +1,9 @@
 //! The API server over one open connection, since starting kubectl takes longer than what is timed.
 
-use std::{env, fs, sync::LazyLock};
+use std::{env, fs, iter};
 
 use futures_util::{AsyncBufReadExt, StreamExt};
-use gpudra_tests::{Driver, Machine, kubectl, repository, run, text, tool};
+use gpudra_tests::{text, tool};
 use hyper::{Method, Request};
 use kube::Client;
 use serde_json::Value;
@@ -18,7 +18,7 @@ pub(crate) struct Api {
 
 impl Api {
     pub(crate) fn new() -> Self {
-        // It fails outside the private cluster.
+        // `tool` panics outside the private cluster, so no benchmark reaches a cluster of the user's own.
         tool("kubectl");
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         Self { client: runtime.block_on(Client::try_default()).unwrap(), runtime }
@@ -27,9 +27,8 @@ impl Api {
     pub(crate) fn text(&self, method: Method, path: &str, body: &Value) -> String {
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
         let request = Request::builder().method(method).uri(path).header("content-type", "application/json").body(body);
-        self.runtime
-            .block_on(self.client.request_text(request.unwrap()))
-            .unwrap_or_else(|error| panic!("{path}: {error}"))
+        let reply = self.runtime.block_on(self.client.request_text(request.unwrap()));
+        reply.unwrap_or_else(|error| panic!("{path}: {error}"))
     }
 
     pub(crate) fn call(&self, method: Method, path: &str, body: &Value) -> Value {
@@ -48,10 +47,9 @@ impl Api {
     pub(crate) fn stored_bytes(&self, path: &str) -> usize {
         let request = Request::get(path).header("accept", "application/vnd.kubernetes.protobuf").body(Vec::new());
         self.runtime.block_on(async {
+            let body = self.client.request_stream(request.unwrap()).await.unwrap();
             let mut bytes = Vec::new();
-            futures_util::io::copy(self.client.request_stream(request.unwrap()).await.unwrap(), &mut bytes)
-                .await
-                .unwrap();
+            futures_util::io::copy(body, &mut bytes).await.unwrap();
             bytes.len()
         })
     }
@@ -66,7 +64,7 @@ impl Api {
             Box::pin(stream.unwrap()).lines()
         };
         let mut lines = open(&seen);
-        std::iter::repeat_with(move || {
+        iter::repeat_with(move || {
             loop {
                 // The server ends a watch whose reader falls behind.
                 let Some(line) = self.runtime.block_on(lines.next()) else {
@@ -82,24 +80,10 @@ impl Api {
     }
 }
 
-/// A `dgx-h100`, not started yet, with the chart's rights and its defaults.
-pub(crate) fn node(policy: &str) -> Driver {
-    static TOKEN: LazyLock<String> = LazyLock::new(|| {
-        kubectl::kubectl("create namespace gpudra").ok();
-        let template = "template deploy/helm/gpudra -n gpudra --kube-version 1.34.3 -s templates/rbac.yaml -s templates/deviceclasses.yaml";
-        kubectl::apply(&run(tool("helm").args(template.split(' ')).current_dir(repository()), "").ok()).ok();
-        kubectl::kubectl("create token gpudra -n gpudra --duration 10h").ok()
-    });
-    let mut driver = Driver::new(Machine::new("dgx-h100"));
-    driver.set_policy(policy);
-    driver.use_token(TOKEN.trim());
-    // /run is in memory, as on a node.
-    driver.arguments.extend([format!("--cdi-dir=/run/cdi-{}", driver.node), "--rescan-period=10s".into()]);
-    driver
-}
-
 /// Every request of the chart's service account so far, from the audit log.
 pub(crate) fn requests() -> Vec<Value> {
-    let log = fs::read_to_string(format!("{}/audit.log", env::var("CLUSTER_STATE").unwrap())).unwrap_or_default();
+    let file = format!("{}/audit.log", env::var("CLUSTER_STATE").unwrap());
+    // There is no log before the first request, and its last line may be half written.
+    let log = fs::read_to_string(file).unwrap_or_default();
     log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
 }

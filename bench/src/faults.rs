@@ -4,7 +4,7 @@ use gpudra_tests::{Driver, Machine, items};
 
 use crate::{
     api::{Api, DRA},
-    figures::{header, millis},
+    figures::{header, seconds, worst},
 };
 
 /// Fault, card, and how gpudra learns of it.
@@ -15,32 +15,35 @@ const FAULTS: [(&str, &str, &str); 4] = [
     ("lost", "0000:03:00.0", "rescan"),
 ];
 
-pub(crate) fn run(rounds: usize, period: usize) {
+pub(crate) fn run(rounds: usize, period_seconds: usize) {
     let mut driver = Driver::new(Machine::new("mixed"));
-    driver.arguments.push(format!("--rescan-period={period}s"));
+    driver.arguments.push(format!("--rescan-period={period_seconds}s"));
     driver.start();
     driver.wait_ready();
+    let all_devices = driver.schedulable().len();
 
-    let (api, all) = (Api::new(), driver.schedulable().len());
-    let mut counts =
-        api.watch(&format!("{DRA}/resourceslices")).map(|change| items(&change["object"]["spec"]["devices"]).count());
-    let mut seconds_until = |command, arguments: &[&str], devices| {
-        let change = || {
-            driver.machine.sim(command, arguments);
-            counts.find(|&count| count == devices).unwrap();
-        };
-        millis(change) / 1e3
+    let api = Api::new();
+    let mut changes = api.watch(&format!("{DRA}/resourceslices"));
+    let mut wait_for_slice_with = |devices: usize| {
+        changes.find(|change| items(&change["object"]["spec"]["devices"]).count() == devices).unwrap();
     };
+    let show = |time: f64| format!("{time:.2} s, {:.2} periods", time / period_seconds as f64);
 
     header(&["Fault", "Seen by", &format!("Out, worst of {rounds}"), &format!("Back, worst of {rounds}")]);
     for (kind, card, seen_by) in FAULTS {
-        let (mut out, mut back) = (0f64, 0f64);
+        let mut until_out = Vec::new();
+        let mut until_back = Vec::new();
         for _ in 0..rounds {
-            out = out.max(seconds_until("fault", &[card, kind], all - 1));
+            until_out.push(seconds(|| {
+                driver.machine.sim("fault", &[card, kind]);
+                wait_for_slice_with(all_devices - 1);
+            }));
             driver.wait_for_survey_after(kind);
-            back = back.max(seconds_until("heal", &[card], all));
+            until_back.push(seconds(|| {
+                driver.machine.sim("heal", &[card]);
+                wait_for_slice_with(all_devices);
+            }));
         }
-        let show = |seconds: f64| format!("{seconds:.2} s, {:.2} periods", seconds / period as f64);
-        println!("| `{kind}` on {card} | {seen_by} | {} | {} |", show(out), show(back));
+        println!("| `{kind}` on {card} | {seen_by} | {} | {} |", show(worst(until_out)), show(worst(until_back)));
     }
 }

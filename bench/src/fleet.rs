@@ -7,37 +7,21 @@ use std::{
 };
 
 use gpudra_e2e::daemon;
-use gpudra_tests::{Driver, eventually, kubectl::kubectl, text, wait_until};
+use gpudra_tests::{kubectl::kubectl, text, wait_until};
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
 use crate::{
     api::{self, Api, DRA},
-    figures::{header, millis},
+    figures::{header, seconds},
+    nodes::{self, Plan},
 };
 
-pub(crate) const ON_DEMAND: &str = "gpus: [{partitions: {onDemand: true}}]";
+/// Each node watches its Node and its slices.
+const WATCHES_PER_NODE: usize = 2;
 
-/// Starts all at once, and gives the seconds until every pool is whole.
-pub(crate) fn start(api: &Api, fleet: &mut [Driver]) -> f64 {
-    let (mut changes, mut missing) = (api.watch(&format!("{DRA}/resourceslices")), BTreeMap::new());
-    let start = || {
-        fleet.iter_mut().for_each(Driver::spawn);
-        while missing.len() < fleet.len() || missing.values().any(|&count| count > 0) {
-            let pool = changes.find(|change| change["type"] == "ADDED").unwrap()["object"]["spec"]["pool"].take();
-            *missing.entry(pool["name"].to_string()).or_insert(pool["resourceSliceCount"].as_i64().unwrap()) -= 1;
-        }
-    };
-    millis(start) / 1e3
-}
-
-pub(crate) fn clear(api: &Api, fleet: Vec<Driver>) {
-    drop(fleet);
-    api.delete(&format!("{DRA}/resourceslices"));
-    api.delete("/api/v1/nodes");
-}
-
-pub(crate) fn run(sizes: [usize; 2], settle_seconds: usize) {
+/// After the API server's restart, requests are counted until `settling` after the last node watches again.
+pub(crate) fn run(sizes: [usize; 2], settling: Duration) {
     header(&[
         "Nodes",
         "GPUs are",
@@ -48,56 +32,83 @@ pub(crate) fn run(sizes: [usize; 2], settle_seconds: usize) {
         "Its busiest second",
         "All watch again after",
     ]);
-    let mut kinds = BTreeMap::<_, usize>::new();
-    for (size, (layout, policy)) in
-        sizes.into_iter().flat_map(|size| [("whole", ""), ("on demand", ON_DEMAND)].map(|layout| (size, layout)))
-    {
-        let (api, mut fleet) = (Api::new(), Vec::from_iter((0..size).map(|_| api::node(policy))));
-        let first = api::requests().len();
-        let seconds = start(&api, &mut fleet);
-        fleet.iter_mut().for_each(|driver| driver.register(&[]));
-        fleet.iter().for_each(|driver| drop(driver.wait_ready()));
-        let (at_start, stored) = (api::requests().split_off(first), api.stored_bytes(&format!("{DRA}/resourceslices")));
-
-        let (herd, recovery) = restart_api_server(size, settle_seconds);
-        let mut by_second = BTreeMap::<_, usize>::new();
-        herd.iter()
-            .for_each(|request| *by_second.entry(&text(&request["requestReceivedTimestamp"])[..19]).or_default() += 1);
-        println!(
-            "| {size} | {layout} | {seconds:.1} s | {:.1} | {:.1} KiB | {:.1} requests, and {} writes in all | {} requests | {recovery:.0} s |",
-            at_start.len() as f64 / size as f64,
-            stored as f64 / size as f64 / 1024.0,
-            herd.len() as f64 / size as f64,
-            herd.iter().filter(|request| is_a_write(request)).count(),
-            by_second.values().max().unwrap(),
-        );
-        at_start.iter().chain(&herd).for_each(|request| *kinds.entry(checked_kind(request)).or_default() += 1);
-        clear(&Api::new(), fleet);
+    let mut count_by_kind = BTreeMap::<_, usize>::new();
+    for size in sizes {
+        for plan in Plan::ALL {
+            for request in measure_fleet(size, plan, settling) {
+                assert_scales(&request);
+                *count_by_kind.entry(kind_of(&request)).or_default() += 1;
+            }
+        }
     }
-    println!(
-        "\nThe kinds of request: {}.",
-        Vec::from_iter(kinds.iter().map(|(kind, count)| format!("{count} × {kind}"))).join(", ")
-    );
+    let kinds: Vec<_> = count_by_kind.iter().map(|(kind, count)| format!("{count} × {kind}")).collect();
+    println!("\nThe kinds of request: {}.", kinds.join(", "));
 }
 
-/// The requests that follow, and the seconds from the server's return until each node has both its watches.
-fn restart_api_server(nodes: usize, settle_seconds: usize) -> (Vec<Value>, f64) {
-    let (first, old) = (api::requests().len(), daemon("kube-apiserver"));
+/// Prints one row, and gives the requests that it has counted.
+fn measure_fleet(size: usize, plan: Plan, settling: Duration) -> Vec<Value> {
+    let api = Api::new();
+    let mut fleet = nodes::fleet(size, plan);
+    let before_start = api::requests().len();
+    let start_seconds = nodes::start_all(&api, &mut fleet);
+    for driver in &mut fleet {
+        driver.register(&[]);
+    }
+    for driver in &fleet {
+        driver.wait_ready();
+    }
+    let at_start = api::requests().split_off(before_start);
+    let stored_bytes = api.stored_bytes(&format!("{DRA}/resourceslices"));
+
+    let before_restart = api::requests().len();
+    restart_api_server();
+    let recovery_seconds = seconds(|| wait_for_watches(before_restart, size));
+    thread::sleep(settling);
+    let after_restart = api::requests().split_off(before_restart);
+
+    let per_node = |total: usize| total as f64 / size as f64;
+    let writes = after_restart.iter().filter(|request| is_a_write(request)).count();
+    let cells = [
+        size.to_string(),
+        plan.name().to_owned(),
+        format!("{start_seconds:.1} s"),
+        format!("{:.1}", per_node(at_start.len())),
+        format!("{:.1} KiB", per_node(stored_bytes) / 1024.0),
+        format!("{:.1} requests, and {writes} writes in all", per_node(after_restart.len())),
+        format!("{} requests", most_in_one_second(&after_restart)),
+        format!("{recovery_seconds:.0} s"),
+    ];
+    println!("| {} |", cells.join(" | "));
+
+    // The first connection has ended with the API server.
+    nodes::remove_all(&Api::new(), fleet);
+    [at_start, after_restart].concat()
+}
+
+fn restart_api_server() {
+    let old = daemon("kube-apiserver");
     kill_process(old, Signal::KILL).unwrap();
-    wait_until(
-        "a new API server",
-        || kubectl("get --raw /readyz").code == Some(0) && daemon("kube-apiserver") != old,
-        |&is_up| is_up,
-    );
-    let watches = || {
+    let is_back = || kubectl("get --raw /readyz").code == Some(0) && daemon("kube-apiserver") != old;
+    wait_until("a new API server", is_back, |&is_back| is_back);
+}
+
+/// Waits until every node has opened its watches, in the requests from number `first` on.
+fn wait_for_watches(first: usize, node_count: usize) {
+    let count_watches = || {
         let requests = api::requests().split_off(first);
-        let watches: BTreeSet<_> =
-            requests.iter().filter(|request| request["verb"] == "watch").map(selector_of).collect();
-        if watches.len() == 2 * nodes { Ok(()) } else { Err(watches.len()) }
+        let watches = requests.iter().filter(|request| request["verb"] == "watch");
+        watches.map(selector_of).collect::<BTreeSet<_>>().len()
     };
-    let seconds = millis(|| eventually("the watches", watches)) / 1e3;
-    thread::sleep(Duration::from_secs(settle_seconds as u64));
-    (api::requests().split_off(first), seconds)
+    wait_until("the watches", count_watches, |&count| count == WATCHES_PER_NODE * node_count);
+}
+
+fn most_in_one_second(requests: &[Value]) -> usize {
+    let mut count_by_second = BTreeMap::<_, usize>::new();
+    for request in requests {
+        let (second, _fraction) = text(&request["requestReceivedTimestamp"]).split_once('.').unwrap();
+        *count_by_second.entry(second).or_default() += 1;
+    }
+    count_by_second.into_values().max().unwrap()
 }
 
 fn selector_of(request: &Value) -> Option<&str> {
@@ -105,16 +116,22 @@ fn selector_of(request: &Value) -> Option<&str> {
 }
 
 fn is_a_write(request: &Value) -> bool {
-    !["get", "list", "watch"].contains(&text(&request["verb"])) && !text(&request["requestURI"]).contains("dryRun")
+    let is_read = ["get", "list", "watch"].contains(&text(&request["verb"]));
+    let is_dry_run = text(&request["requestURI"]).contains("dryRun");
+    !is_read && !is_dry_run
 }
 
-fn checked_kind(request: &Value) -> String {
-    let verb = text(&request["verb"]);
-    let is_about_one_node = selector_of(request).is_some_and(|selector| selector.contains("ame%3Dnode-"));
-    assert!(
-        is_about_one_node || !["list", "watch"].contains(&verb),
-        "it grows with the cluster: {}",
-        request["requestURI"]
-    );
-    format!("{verb} {}", request["objectRef"]["resource"].as_str().unwrap_or(text(&request["requestURI"])))
+/// A list or a watch must be about one node, or its cost would grow with the cluster.
+fn assert_scales(request: &Value) {
+    if !["list", "watch"].contains(&text(&request["verb"])) {
+        return;
+    }
+    let selector = selector_of(request).unwrap_or_default();
+    let is_about_one_node = selector.contains("metadata.name%3Dnode-") || selector.contains("spec.nodeName%3Dnode-");
+    assert!(is_about_one_node, "it grows with the cluster: {}", request["requestURI"]);
+}
+
+fn kind_of(request: &Value) -> String {
+    let subject = request["objectRef"]["resource"].as_str().unwrap_or(text(&request["requestURI"]));
+    format!("{} {subject}", text(&request["verb"]))
 }

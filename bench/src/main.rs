@@ -6,12 +6,18 @@ mod api;
 mod faults;
 mod figures;
 mod fleet;
+mod isolation;
 mod kubelet;
 mod node;
+mod nodes;
 mod packing;
 mod pods;
+mod processes;
 mod scheduler;
 mod soak;
+mod workloads;
+
+use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 
@@ -27,6 +33,8 @@ struct Arguments {
 enum Benchmark {
     /// One node's prepares, start, memory and idle requests, beside the floor
     Node,
+    /// What a MIG claim pays for a hung GPU beside its own, and for many GPUs
+    Isolation,
     /// How soon a fault, and its end, show in the slices
     Faults,
     /// Memory, descriptors and the checkpoint's size over many prepares
@@ -44,11 +52,17 @@ enum Benchmark {
 fn main() {
     let Arguments { benchmark, short } = Arguments::parse();
     let size = |full: usize, brief: usize| if short { brief } else { full };
+    let seconds = |full: u64, brief: u64| Duration::from_secs(if short { brief } else { full });
     match benchmark {
-        Benchmark::Node => node::run(size(200, 5), size(1000, 20), size(30, 1)),
+        Benchmark::Node => {
+            node::run(node::Sizes { samples: size(200, 5), most_held: size(1000, 20), idle: seconds(30, 1) })
+        }
+        Benchmark::Isolation => {
+            isolation::run(isolation::Sizes { hang: seconds(30, 1), many_gpus: size(128, 16), cycles: size(50, 1) })
+        }
         Benchmark::Faults => faults::run(size(3, 1), size(10, 1)),
         Benchmark::Soak => soak::run(size(100_000, 400)),
-        Benchmark::Fleet => fleet::run([size(20, 1), size(200, 2)], size(15, 1)),
+        Benchmark::Fleet => fleet::run([size(20, 1), size(200, 2)], seconds(15, 1)),
         Benchmark::Scheduler => scheduler::run(size(200, 2), size(1000, 10)),
         Benchmark::Packing => packing::run(size(30, 1)),
         Benchmark::Pods => pods::run(size(20, 1)),

@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     io::Write,
     ops::Range,
+    path::Path,
     thread,
     time::Duration,
 };
@@ -14,115 +15,170 @@ use serde_json::Value;
 
 use crate::{
     api::{self, Api, DRA},
-    figures::{cpu_seconds, header, median, memory, millis},
+    figures::{header, median, millis},
     kubelet::{Kubelet, path_of},
+    nodes::{self, Plan},
+    processes::{children_cpu, memory, own_cpu},
 };
 
 const ROUNDS: usize = 5;
-/// Before each of the timings that follow a rest.
+/// The pause before a timing, for the API server to finish with the request before it.
 const REST: Duration = Duration::from_millis(50);
+/// The type of file system that `statfs` gives for a tmpfs.
 const TMPFS: i64 = 0x0102_1994;
 
-pub(crate) fn run(samples: usize, most_held: usize, idle_seconds: usize) {
-    let (api, slices) = (Api::new(), format!("{DRA}/resourceslices"));
-    let until_a_slice = |work: &mut dyn FnMut()| {
-        let mut changes = api.watch(&slices);
-        // The watch has taken the open connection, and opening another is not to be timed.
-        api.get("/version");
-        thread::sleep(REST);
-        millis(|| {
-            work();
-            changes.find(|change| change["type"] == "ADDED").unwrap();
-        })
-    };
-    // A new node each time, with no checkpoint. The last one stays.
-    let (mut driver, mut starts) = (None, Vec::new());
-    for _ in 0..ROUNDS {
-        let driver = driver.insert(api::node(""));
-        starts.push(until_a_slice(&mut || driver.spawn()));
-    }
-    let mut driver = driver.unwrap();
-    driver.register(&[]);
-    driver.wait_ready();
-
-    let (before, cpu_before) = (api::requests().len(), cpu_seconds(&driver));
-    thread::sleep(Duration::from_secs(idle_seconds as u64));
-    let (idle_requests, idle_memory) = (api::requests().len() - before, memory(&driver, "Pss"));
-    let idle_millicores = 1e3 * (cpu_seconds(&driver) - cpu_before) / idle_seconds as f64;
-    let slice = format!("{slices}/000-gpudra-{}", driver.node);
-    let back = median((0..ROUNDS).map(|_| until_a_slice(&mut || api.delete(&slice))));
-
-    let kubelet = Kubelet::new(&api, &driver);
-    let (parts, after_allocation) = floor(&api, &kubelet, &driver, samples);
-    let at_once = median((0..samples).map(|number| prepare(&kubelet, number..number + 1, Duration::ZERO)));
-    let eight = median((0..ROUNDS * 3).map(|_| prepare(&kubelet, 0..8, REST)));
-    let [beside_one, beside_some, beside_many] = beside(&api, [1, most_held / 10, most_held], samples);
-
-    let floor: f64 = parts.iter().sum();
-    println!("The floor is {floor:.2} ms: gRPC {:.2}, GET {:.2}, fsync {:.2}.", parts[0], parts[1], parts[2]);
-    println!("Its parts one after another, just after an allocation as a prepare is, take {after_allocation:.2} ms.");
-    header(&["", "Measured", "Target"]);
-    let row = |what: &str, time: f64, target| {
-        println!("| {what} | {:.2} × floor ({time:.2} ms) | {target} × |", time / floor)
-    };
-    row("Prepare, median, called at once", at_once, 1.25);
-    row("Eight prepares at once", eight, 6.0);
-    println!(
-        "| Prepare beside {} claims, over beside 1 | {:.2} × | 1.25 × |",
-        most_held / 10,
-        beside_some / beside_one
-    );
-    println!("| Prepare beside {most_held} claims, over beside 1 | {:.2} × | 1.5 × |", beside_many / beside_one);
-    row("Start to first slice", median(starts), 50.0);
-    row("A deleted slice is back after", back, 50.0);
-    println!("| Idle memory, PSS of both processes | {idle_memory:.1} MiB | 15 MiB |");
-    println!("| Idle CPU | {idle_millicores:.1} millicores | |");
-    println!("| Binary | {:.1} MB | 15 MB |", fs::metadata(binary("gpudra").get_program()).unwrap().len() as f64 / 1e6);
-    println!("| API requests in {idle_seconds} idle seconds | {idle_requests} | 0 |");
+pub(crate) struct Sizes {
+    pub(crate) samples: usize,
+    /// How many claims the fullest node holds.
+    pub(crate) most_held: usize,
+    pub(crate) idle: Duration,
 }
 
-/// New claims for the GPUs of these numbers, all at once.
-fn prepare(kubelet: &Kubelet, numbers: Range<usize>, rest: Duration) -> f64 {
-    let claims: Vec<_> = numbers.map(|number| kubelet.claim(number, false)).collect();
+/// The medians of the floor's parts, in milliseconds.
+struct Floor {
+    grpc: f64,
+    get: f64,
+    fsync: f64,
+    /// All three, one after another, right after the write that allocates a claim.
+    after_allocation: f64,
+}
+
+/// What a node takes while nothing happens.
+struct Idle {
+    requests: usize,
+    pss_mib: f64,
+    millicores: f64,
+}
+
+pub(crate) fn run(Sizes { samples, most_held, idle: idle_time }: Sizes) {
+    let api = Api::new();
+    let start = median((0..ROUNDS).map(|_| start_a_new_node(&api)));
+
+    let mut driver = nodes::dgx(Plan::Whole);
+    driver.start();
+    driver.wait_ready();
+    let idle = measure_idle(&driver, idle_time);
+    let slice = format!("{DRA}/resourceslices/000-gpudra-{}", driver.node);
+    let slice_back = median((0..ROUNDS).map(|_| millis_until_a_new_slice(&api, || api.delete(&slice))));
+
+    let kubelet = Kubelet::new(&api, &driver);
+    let Floor { grpc, get, fsync, after_allocation } = measure_floor(&api, &kubelet, &driver, samples);
+    let at_once = median((0..samples).map(|number| time_prepares(&kubelet, number..number + 1, Duration::ZERO)));
+    let eight = median((0..ROUNDS * 3).map(|_| time_prepares(&kubelet, 0..8, REST)));
+    let some_held = most_held / 10;
+    let [beside_one, beside_some, beside_most] = prepare_beside(&api, [1, some_held, most_held], samples);
+    let binary_mb = fs::metadata(binary("gpudra").get_program()).unwrap().len() as f64 / 1e6;
+
+    let floor = grpc + get + fsync;
+    println!("The floor is {floor:.2} ms: gRPC {grpc:.2}, GET {get:.2}, fsync {fsync:.2}.");
+    println!("Its parts one after another, just after an allocation as a prepare is, take {after_allocation:.2} ms.");
+    header(&["", "Measured", "Target"]);
+    let row_over_floor = |what: &str, time: f64, target: f64| {
+        println!("| {what} | {:.2} × floor ({time:.2} ms) | {target} × |", time / floor);
+    };
+    row_over_floor("Prepare, median, called at once", at_once, 1.25);
+    row_over_floor("Eight prepares at once", eight, 6.0);
+    println!("| Prepare beside {some_held} claims, over beside 1 | {:.2} × | 1.25 × |", beside_some / beside_one);
+    println!("| Prepare beside {most_held} claims, over beside 1 | {:.2} × | 1.5 × |", beside_most / beside_one);
+    row_over_floor("Start to first slice", start, 50.0);
+    row_over_floor("A deleted slice is back after", slice_back, 50.0);
+    println!("| Idle memory, PSS of both processes | {:.1} MiB | 15 MiB |", idle.pss_mib);
+    println!("| Idle CPU | {:.1} millicores | |", idle.millicores);
+    println!("| Binary | {binary_mb:.1} MB | 15 MB |");
+    println!("| API requests in {} idle seconds | {} | 0 |", idle_time.as_secs(), idle.requests);
+}
+
+/// The milliseconds until the first slice of a node that has no checkpoint yet.
+fn start_a_new_node(api: &Api) -> f64 {
+    let mut driver = nodes::dgx(Plan::Whole);
+    millis_until_a_new_slice(api, || driver.spawn())
+}
+
+fn millis_until_a_new_slice(api: &Api, cause: impl FnOnce()) -> f64 {
+    let mut changes = api.watch(&format!("{DRA}/resourceslices"));
+    // The watch has taken the open connection, and opening another is not to be timed.
+    api.get("/version");
+    thread::sleep(REST);
+    millis(|| {
+        cause();
+        changes.find(|change| change["type"] == "ADDED").unwrap();
+    })
+}
+
+fn measure_idle(driver: &Driver, duration: Duration) -> Idle {
+    let cpu_so_far = || own_cpu(driver) + children_cpu(driver);
+    let requests_before = api::requests().len();
+    let cpu_before = cpu_so_far();
+    thread::sleep(duration);
+    let cpu = cpu_so_far().saturating_sub(cpu_before);
+    Idle {
+        requests: api::requests().len() - requests_before,
+        pss_mib: memory(driver, "Pss"),
+        millicores: 1e3 * cpu.div_duration_f64(duration),
+    }
+}
+
+/// The milliseconds to prepare new claims for the GPUs of these numbers, all at once, `rest` after their allocation.
+fn time_prepares(kubelet: &Kubelet, numbers: Range<usize>, rest: Duration) -> f64 {
+    let claims: Vec<_> = numbers.map(|number| kubelet.claim(number)).collect();
     thread::sleep(rest);
     let time = millis(|| kubelet.prepare(&claims));
     kubelet.release(&claims);
     time
 }
 
-/// A prepare on nodes that hold so many claims. They take turns, so that the machine's drift falls on all alike.
-fn beside(api: &Api, held: [usize; 3], samples: usize) -> [f64; 3] {
-    let mut drivers = held.map(|_| api::node(""));
+/// The median prepare on each of three nodes, which hold so many claims.
+fn prepare_beside(api: &Api, held: [usize; 3], samples: usize) -> [f64; 3] {
+    let mut drivers = held.map(|_| nodes::dgx(Plan::Whole));
     drivers.iter_mut().for_each(Driver::start);
     let kubelets = drivers.each_ref().map(|driver| Kubelet::new(api, driver));
     for (kubelet, count) in kubelets.iter().zip(held) {
-        (0..count).for_each(|number| kubelet.prepare(&[kubelet.claim(number, true)]));
+        for number in 0..count {
+            kubelet.prepare(&[kubelet.admin_claim(number)]);
+        }
     }
-    let round = |number| kubelets.each_ref().map(|kubelet| prepare(kubelet, number..number + 1, REST));
-    let rounds: Vec<_> = (0..samples).map(round).collect();
-    [0, 1, 2].map(|node| median(rounds.iter().map(|times| times[node])))
+
+    // The nodes take turns, so that the machine's drift falls on all alike.
+    let mut times = held.map(|_| Vec::new());
+    for number in 0..samples {
+        for (kubelet, times) in kubelets.iter().zip(&mut times) {
+            times.push(time_prepares(kubelet, number..number + 1, REST));
+        }
+    }
+    times.map(median)
 }
 
-/// Each part repeated on its own, and all three in a prepare's place.
-fn floor(api: &Api, kubelet: &Kubelet, driver: &Driver, samples: usize) -> ([f64; 3], f64) {
-    let (claim, file) = (path_of(&kubelet.claim(0, true)), driver.checkpoint().with_file_name("floor"));
-    assert_ne!(rustix::fs::statfs(file.parent().unwrap()).unwrap().f_type, TMPFS, "set TMPDIR to a folder on a disk");
-    let write = || {
-        let mut next = File::create(file.with_extension("next")).unwrap();
-        next.write_all(&[0; 1024]).and_then(|()| next.sync_all()).unwrap();
-        fs::rename(file.with_extension("next"), &file).unwrap();
+fn measure_floor(api: &Api, kubelet: &Kubelet, driver: &Driver, samples: usize) -> Floor {
+    let file = driver.checkpoint().with_file_name("floor");
+    let file_system = rustix::fs::statfs(file.parent().unwrap()).unwrap();
+    assert_ne!(file_system.f_type, TMPFS, "set TMPDIR to a folder on a disk");
+    let get = |path: &str| {
+        api.text(Method::GET, path, &Value::Null);
     };
-    let probes: [&dyn Fn(); 3] =
-        [&|| kubelet.prepare(&[]), &|| drop(api.text(Method::GET, &claim, &Value::Null)), &write];
-    let in_its_place = |number| {
-        let claim = path_of(&kubelet.claim(number, false));
+    let after_allocation = |number| {
+        let new_claim = path_of(&kubelet.claim(number));
         let time = millis(|| {
-            kubelet.prepare(&[]);
-            api.text(Method::GET, &claim, &Value::Null);
-            write();
+            kubelet.prepare_nothing();
+            get(&new_claim);
+            write_durably(&file);
         });
-        api.delete(&claim);
+        api.delete(&new_claim);
         time
     };
-    (probes.map(|probe| median((0..samples).map(|_| millis(probe)))), median((0..samples).map(in_its_place)))
+
+    let old_claim = path_of(&kubelet.admin_claim(0));
+    Floor {
+        grpc: median((0..samples).map(|_| millis(|| kubelet.prepare_nothing()))),
+        get: median((0..samples).map(|_| millis(|| get(&old_claim)))),
+        fsync: median((0..samples).map(|_| millis(|| write_durably(&file)))),
+        after_allocation: median((0..samples).map(after_allocation)),
+    }
+}
+
+fn write_durably(path: &Path) {
+    let next = path.with_extension("next");
+    let mut file = File::create(&next).unwrap();
+    file.write_all(&[0; 1024]).unwrap();
+    file.sync_all().unwrap();
+    fs::rename(next, path).unwrap();
 }

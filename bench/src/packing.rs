@@ -1,82 +1,115 @@
 //! The real scheduler's first fit on one node, beside the best packing of the same claims known in advance.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{array, collections::HashSet};
 
 use gpudra_sim_machine::{Geometry, Profile};
 
 use crate::{
-    api::{self, Api},
+    api::Api,
     figures::header,
-    fleet::{self, ON_DEMAND},
-    scheduler::{create, delete_all, partition, profiles, verdicts},
+    nodes::{self, Plan},
+    workloads::{self, partition, profiles},
 };
 
-const GPUS: usize = 8;
+const GPUS: u32 = 8;
 const MEMORY_SLICES: u32 = 8;
 
 /// How many instances of each profile, in the geometry's order.
 type Counts = [u8; 7];
 
 pub(crate) fn run(streams: usize) {
-    let (api, mut node) = (Api::new(), [api::node(ON_DEMAND)]);
-    fleet::start(&api, &mut node);
+    let api = Api::new();
+    let mut node = nodes::fleet(1, Plan::OnDemand);
+    nodes::start_all(&api, &mut node);
     let shapes: Vec<_> = Geometry::H100.profiles().collect();
-    let (index_of, packable) =
-        (|name: &str| shapes.iter().position(|shape| shape.name == name).unwrap(), packable(&shapes));
+    let packable = packable(&shapes);
 
-    let mut used = Vec::new();
+    let mut by_scheduler = Vec::new();
+    let mut at_best = Vec::new();
     for seed in 1..=streams as u64 {
-        let mut verdicts = verdicts(&api);
-        let is_placed = |&(number, profile): &(usize, &str)| {
-            let name = format!("stream-{seed}-{number}");
-            create(&api, &name, &partition(profile));
-            verdicts.find(|verdict| verdict.0 == name).unwrap().1
-        };
-        let placed = profiles(seed).enumerate().take_while(is_placed).count();
-        let mut counts = Counts::default();
-        let could_fit = |profile: &&'static str| {
-            counts[index_of(profile)] += 1;
-            packable.contains(&counts)
-        };
-        let best = profiles(seed).take_while(could_fit).count();
+        let placed = claims_placed(&api, seed);
+        let best = claims_that_could_fit(&shapes, &packable, seed);
         assert!(placed <= best, "the scheduler has placed what the hardware cannot hold");
-        let memory =
-            |count| profiles(seed).take(count).map(|profile| shapes[index_of(profile)].memory_slices).sum::<u32>();
-        used.push(
-            [placed, best].map(|count| 100.0 * f64::from(memory(count)) / (GPUS as f64 * f64::from(MEMORY_SLICES))),
-        );
-        delete_all(&api);
+        by_scheduler.push(percent_of_memory(&shapes, seed, placed));
+        at_best.push(percent_of_memory(&shapes, seed, best));
+        workloads::delete_all(&api);
     }
 
     header(&["Memory in use at the first refusal", &format!("Mean of {streams} streams"), "Worst"]);
-    for (index, what) in ["The scheduler, on gpudra's slices", "The best packing"].into_iter().enumerate() {
-        let percents = || used.iter().map(|both| both[index]);
-        println!(
-            "| {what} | {:.1} % | {:.1} % |",
-            percents().sum::<f64>() / streams as f64,
-            percents().fold(100.0, f64::min)
-        );
+    row("The scheduler, on gpudra's slices", &by_scheduler);
+    row("The best packing", &at_best);
+}
+
+fn row(what: &str, percents: &[f64]) {
+    let mean = percents.iter().sum::<f64>() / percents.len() as f64;
+    let least = percents.iter().copied().fold(100.0, f64::min);
+    println!("| {what} | {mean:.1} % | {least:.1} % |");
+}
+
+/// How many claims of a stream the scheduler places before its first refusal.
+fn claims_placed(api: &Api, seed: u64) -> usize {
+    let mut verdicts = workloads::verdicts(api);
+    let mut placed = 0;
+    for profile in profiles(seed) {
+        let name = format!("stream-{seed}-{placed}");
+        if !workloads::try_to_place(api, &mut verdicts, &name, &partition(profile)) {
+            break;
+        }
+        placed += 1;
     }
+    placed
+}
+
+fn claims_that_could_fit(shapes: &[Profile], packable: &HashSet<Counts>, seed: u64) -> usize {
+    let mut counts = Counts::default();
+    let mut fitting = 0;
+    for profile in profiles(seed) {
+        counts[index_of(shapes, profile)] += 1;
+        if !packable.contains(&counts) {
+            break;
+        }
+        fitting += 1;
+    }
+    fitting
+}
+
+/// How much of the node's memory the first claims of a stream take.
+fn percent_of_memory(shapes: &[Profile], seed: u64, claims: usize) -> f64 {
+    let slices: u32 = profiles(seed).take(claims).map(|profile| shapes[index_of(shapes, profile)].memory_slices).sum();
+    100.0 * f64::from(slices) / f64::from(GPUS * MEMORY_SLICES)
+}
+
+fn index_of(shapes: &[Profile], profile: &str) -> usize {
+    shapes.iter().position(|shape| shape.name == profile).unwrap()
 }
 
 /// Every set of instances that a node can hold.
 fn packable(shapes: &[Profile]) -> HashSet<Counts> {
-    let mut on_one_gpu = BTreeSet::new();
+    let mut on_one_gpu = HashSet::new();
     fill(shapes, 0, Counts::default(), &mut on_one_gpu);
-    let with_one_more = |sets: HashSet<Counts>| {
-        let sum = |set: &Counts, more: &Counts| std::array::from_fn(|index| set[index] + more[index]);
-        sets.iter().flat_map(|set| on_one_gpu.iter().map(move |more| sum(set, more))).collect()
-    };
-    (0..GPUS).fold(HashSet::from([Counts::default()]), |sets, _| with_one_more(sets))
+
+    let mut on_node = HashSet::from([Counts::default()]);
+    for _ in 0..GPUS {
+        let mut with_one_more_gpu = HashSet::new();
+        for counts in &on_node {
+            for more in &on_one_gpu {
+                with_one_more_gpu.insert(array::from_fn(|index| counts[index] + more[index]));
+            }
+        }
+        on_node = with_one_more_gpu;
+    }
+    on_node
 }
 
-fn fill(shapes: &[Profile], from_slice: u32, counts: Counts, found: &mut BTreeSet<Counts>) {
+/// Adds to `found` every way to go on filling a GPU that has `counts`, and is free from the slice `first_free` on.
+fn fill(shapes: &[Profile], first_free: u32, counts: Counts, found: &mut HashSet<Counts>) {
     found.insert(counts);
-    // The streams have no claim for media engines or for all of a GPU.
-    for (index, shape) in
-        shapes.iter().enumerate().filter(|(_, shape)| !shape.name.ends_with("+me") && shape.compute_slices < 7)
-    {
-        for &start in shape.starts.iter().filter(|&&start| start >= from_slice) {
+    for (index, shape) in shapes.iter().enumerate() {
+        // The streams have no claim for media engines or for all of a GPU.
+        if shape.name.ends_with("+me") || shape.compute_slices == 7 {
+            continue;
+        }
+        for &start in shape.starts.iter().filter(|&&start| start >= first_free) {
             let mut more = counts;
             more[index] += 1;
             fill(shapes, shape.slices_at(start).end, more, found);

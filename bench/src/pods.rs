@@ -3,54 +3,37 @@
 use std::fs;
 
 use gpudra_e2e::Release;
-use gpudra_tests::{Machine, items, one_of, wait_until};
+use gpudra_tests::{Machine, items, one_of, text, wait_until};
 use hyper::Method;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Api, DRA},
+    api::Api,
     figures::{header, median},
-    scheduler::PODS,
+    workloads::{CLAIMS, PODS},
 };
 
-pub(crate) fn run(rounds: usize) {
-    let (api, _release) = (Api::new(), Release::with(Machine::new("dgx-h100"), &json!({"rescanPeriod": "10s"})));
-    let claims = format!("{DRA}/namespaces/default/resourceclaims");
-    let mut mounts = 0;
-    let mut start = |name: String, has_gpu: bool| {
-        let container = json!({"name": "main", "image": "debian:12-slim", "command": ["sh", "-c", "echo up; trap exit TERM; sleep infinity & wait"]});
-        let mut pod = json!({"metadata": {"name": name}, "spec": {"containers": [container]}});
-        if has_gpu {
-            api.call(
-                Method::POST,
-                &claims,
-                &json!({"metadata": {"name": name}, "spec": {"devices": one_of("nvidia", "")}}),
-            );
-            pod["spec"]["resourceClaims"] = json!([{"name": "gpu", "resourceClaimName": name}]);
-            pod["spec"]["containers"][0]["resources"] = json!({"claims": [{"name": "gpu"}]});
-        }
-        let (mut changes, created) = (api.watch(PODS), Timestamp::now());
-        api.call(Method::POST, PODS, &pod);
-        changes.find(|change| change["object"]["status"]["phase"] == "Running").unwrap();
-        // The status lags by up to a second, and the runtime's stamp on the log does not.
-        let log = wait_until(
-            "its output",
-            || api.text(Method::GET, &format!("{PODS}/{name}/log?timestamps=true"), &Value::Null),
-            |log| !log.is_empty(),
-        );
-        let started: Timestamp = log.split(' ').next().unwrap().parse().unwrap();
-        mounts = mounts.max(driver_mounts());
-        api.delete(&format!("{PODS}/{name}?gracePeriodSeconds=1"));
-        changes.find(|change| change["type"] == "DELETED").unwrap();
-        started.duration_since(created).as_secs_f64() * 1e3
-    };
-    let times: Vec<_> = (0..=rounds)
-        .map(|round| [false, true].map(|has_gpu| start(format!("pod-{round}-{has_gpu}"), has_gpu)))
-        .collect();
+struct Start {
+    millis: f64,
+    /// How many mounts the node's CDI specs had while the pod ran.
+    mounts: usize,
+}
 
-    // The first pair unpacks the image.
-    let [without, with] = [0, 1].map(|index| median(times[1..].iter().map(|pair| pair[index])));
+pub(crate) fn run(rounds: usize) {
+    let api = Api::new();
+    let _release = Release::with(Machine::new("dgx-h100"), &json!({"rescanPeriod": "10s"}));
+    let mut without_gpu = Vec::new();
+    let mut with_gpu = Vec::new();
+    for round in 0..=rounds {
+        without_gpu.push(start_and_delete(&api, &plain_pod(&format!("plain-{round}"))));
+        with_gpu.push(start_and_delete(&api, &pod_with_new_claim(&api, &format!("gpu-{round}"))));
+    }
+
+    // The first round unpacks the image, and is not counted.
+    let without = median(without_gpu[1..].iter().map(|start| start.millis));
+    let with = median(with_gpu[1..].iter().map(|start| start.millis));
+    let mounts = with_gpu.iter().map(|start| start.mounts).max().unwrap();
     header(&[&format!("Median of {rounds}"), "Without a GPU", "With one", "Ratio", "Target"]);
     println!(
         "| Pod start, {mounts} mounts and the hook | {without:.0} ms | {with:.0} ms | {:.2} × | 1.15 × |",
@@ -58,12 +41,48 @@ pub(crate) fn run(rounds: usize) {
     );
 }
 
-fn driver_mounts() -> usize {
-    let specs = fs::read_dir("/run/cdi").unwrap().map(|spec| fs::read(spec.unwrap().path()).unwrap_or_default());
-    let specs: Vec<Value> = specs.filter_map(|bytes| serde_json::from_slice(&bytes).ok()).collect();
-    specs
-        .iter()
-        .flat_map(|spec| items(&spec["devices"]))
-        .flat_map(|device| items(&device["containerEdits"]["mounts"]))
-        .count()
+fn plain_pod(name: &str) -> Value {
+    let command = ["sh", "-c", "echo up; trap exit TERM; sleep infinity & wait"];
+    let container = json!({"name": "main", "image": "debian:12-slim", "command": command});
+    json!({"metadata": {"name": name}, "spec": {"containers": [container]}})
+}
+
+fn pod_with_new_claim(api: &Api, name: &str) -> Value {
+    api.call(Method::POST, CLAIMS, &json!({"metadata": {"name": name}, "spec": {"devices": one_of("nvidia", "")}}));
+    let mut pod = plain_pod(name);
+    pod["spec"]["resourceClaims"] = json!([{"name": "gpu", "resourceClaimName": name}]);
+    pod["spec"]["containers"][0]["resources"] = json!({"claims": [{"name": "gpu"}]});
+    pod
+}
+
+fn start_and_delete(api: &Api, pod: &Value) -> Start {
+    let path = format!("{PODS}/{}", text(&pod["metadata"]["name"]));
+    let mut changes = api.watch(PODS);
+    let created = Timestamp::now();
+    api.call(Method::POST, PODS, pod);
+    changes.find(|change| change["object"]["status"]["phase"] == "Running").unwrap();
+
+    // The status lags by up to a second, and the runtime's stamp on the log does not.
+    let read_log = || api.text(Method::GET, &format!("{path}/log?timestamps=true"), &Value::Null);
+    let log = wait_until("its output", read_log, |log| !log.is_empty());
+    let (stamp, _) = log.split_once(' ').unwrap();
+    let started: Timestamp = stamp.parse().unwrap();
+    let mounts = mounts_in_specs();
+
+    api.delete(&format!("{path}?gracePeriodSeconds=1"));
+    changes.find(|change| change["type"] == "DELETED").unwrap();
+    Start { millis: started.duration_since(created).as_secs_f64() * 1e3, mounts }
+}
+
+fn mounts_in_specs() -> usize {
+    let mut mounts = 0;
+    for entry in fs::read_dir("/run/cdi").unwrap() {
+        // A file may be removed meanwhile, or be one that is still being written.
+        let Ok(bytes) = fs::read(entry.unwrap().path()) else { continue };
+        let Ok(spec) = serde_json::from_slice::<Value>(&bytes) else { continue };
+        for device in items(&spec["devices"]) {
+            mounts += items(&device["containerEdits"]["mounts"]).count();
+        }
+    }
+    mounts
 }

@@ -1,60 +1,22 @@
 //! What the real scheduler pays for gpudra's devices. No kubelet runs, and gpudra has stopped once it has published.
 
-use gpudra_tests::{Driver, items, one_of, text};
-use hyper::Method;
+use std::{collections::BTreeSet, thread};
+
+use gpudra_tests::{Driver, one_of};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{self, Api, DRA},
-    figures::{header, median, millis, random},
-    fleet::{self, ON_DEMAND},
+    api::Api,
+    figures::{header, median, seconds},
+    nodes::{self, Plan},
+    workloads::{self, PODS, Verdict, partition},
 };
 
-pub(crate) const PODS: &str = "/api/v1/namespaces/default/pods";
-/// Equally likely, so a small partition is twice as likely as any other.
-const PROFILES: [&str; 6] = ["1g.10gb", "1g.10gb", "1g.20gb", "2g.20gb", "3g.40gb", "4g.40gb"];
+/// On demand, one claim in so many is for a whole GPU.
 const ONE_WHOLE_GPU_IN: usize = 10;
+const REFUSAL_ROUNDS: usize = 3;
 
-pub(crate) fn profiles(seed: u64) -> impl Iterator<Item = &'static str> {
-    random(seed).map(|number| PROFILES[number % PROFILES.len()])
-}
-
-pub(crate) fn partition(profile: &str) -> Value {
-    one_of("partition", &format!("gpu.profile == '{profile}'"))
-}
-
-/// A pod, with a claim of the same name.
-pub(crate) fn create(api: &Api, name: &str, devices: &Value) {
-    let (metadata, claims) = (json!({"name": name}), format!("{DRA}/namespaces/default/resourceclaims"));
-    api.call(Method::POST, &claims, &json!({"metadata": metadata, "spec": {"devices": devices}}));
-    let spec = json!({
-        "tolerations": [{"operator": "Exists"}], "containers": [{"name": "main", "image": "none"}],
-        "resourceClaims": [{"name": "gpu", "resourceClaimName": name}], "terminationGracePeriodSeconds": 0,
-    });
-    api.call(Method::POST, PODS, &json!({"metadata": metadata, "spec": spec}));
-}
-
-/// The scheduler's verdicts from now on: a pod's name, and whether it has a node.
-pub(crate) fn verdicts(api: &Api) -> impl Iterator<Item = (String, bool)> {
-    api.watch(PODS).filter_map(|change| {
-        let (pod, verdict) = (&change["object"], &change["object"]["status"]["conditions"][0]);
-        let is_placed = pod["spec"]["nodeName"].is_string();
-        let is_refused =
-            verdict["message"].as_str().is_some_and(|why| why.contains("cannot allocate") || why.contains("timed out"));
-        (is_placed || is_refused).then(|| (text(&pod["metadata"]["name"]).to_owned(), is_placed))
-    })
-}
-
-/// Returns once the scheduler can know that every device is free.
-pub(crate) fn delete_all(api: &Api) {
-    let claims = format!("{DRA}/namespaces/default/resourceclaims");
-    [PODS, &claims].into_iter().for_each(|path| api.delete(path));
-    while items(&api.get(&format!("{claims}?limit=1"))["items"]).count() > 0 {
-        std::thread::sleep(std::time::Duration::from_millis(100));
-    }
-}
-
-pub(crate) fn run(nodes: usize, claims: usize) {
+pub(crate) fn run(node_count: usize, claims: usize) {
     header(&[
         "GPUs are",
         "Devices",
@@ -62,53 +24,76 @@ pub(crate) fn run(nodes: usize, claims: usize) {
         "Giving up: no such device",
         "Giving up: too many of one GPU",
     ]);
-    for (layout, policy) in [("whole", ""), ("on demand", ON_DEMAND)] {
-        let (api, mut fleet) = (Api::new(), Vec::from_iter((0..nodes).map(|_| api::node(policy))));
-        fleet::start(&api, &mut fleet);
-        let devices = nodes * fleet[0].schedulable().len();
+    for plan in Plan::ALL {
+        let api = Api::new();
+        let mut fleet = nodes::fleet(node_count, plan);
+        nodes::start_all(&api, &mut fleet);
+        let devices = node_count * fleet[0].schedulable().len();
         fleet.iter_mut().for_each(Driver::kill);
-        let wish = |(number, profile)| {
-            if policy.is_empty() || number % ONE_WHOLE_GPU_IN == 0 { one_of("gpu", "") } else { partition(profile) }
-        };
 
-        let (mut waiting, watcher) =
-            (std::collections::BTreeSet::from_iter((0..claims).map(|number| format!("pod-{number}"))), Api::new());
-        let mut verdicts = verdicts(&watcher);
-        let placing = millis(|| {
-            std::thread::scope(|scope| {
-                scope.spawn(|| {
-                    (0..claims)
-                        .zip(profiles(1))
-                        .for_each(|claim| create(&api, &format!("pod-{}", claim.0), &wish(claim)))
-                });
-                while !waiting.is_empty() {
-                    waiting.remove(&verdicts.find(|&(_, is_placed)| is_placed).unwrap().0);
-                }
-            });
-        });
+        // The watch has a connection of its own, because another thread creates the pods meanwhile.
+        let watcher = Api::new();
+        let mut verdicts = workloads::verdicts(&watcher);
+        let placing = seconds_to_place(&api, &mut verdicts, plan, claims);
+        let no_such = seconds_to_refuse(&api, &mut verdicts, "no-such", &no_such_device(plan));
+        let too_many = seconds_to_refuse(&api, &mut verdicts, "too-many", &too_many_of_one_gpu(plan));
+        println!("| {} | {devices} | {placing:.1} s | {no_such:.2} s | {too_many:.2} s |", plan.name());
 
-        let mut too_many = if policy.is_empty() { one_of("gpu", "") } else { partition("3g.40gb") };
-        too_many["requests"][0]["exactly"]["count"] = json!(3);
-        too_many["constraints"] = json!([{"matchAttribute": "gpudra.dev/gpu"}]);
-        let no_such = one_of(if policy.is_empty() { "gpu" } else { "partition" }, "gpu.arch == 'kepler'");
-        let [no_such, too_many] = [("no-such", no_such), ("too-many", too_many)].map(|(kind, devices)| {
-            median((0..3).map(|round| {
-                let name = format!("{kind}-{round}");
-                let time = millis(|| {
-                    create(&api, &name, &devices);
-                    assert!(!verdicts.find(|verdict| verdict.0 == name).unwrap().1);
-                });
-                api.delete(&format!("{PODS}/{name}"));
-                time
-            }))
-        });
-        println!(
-            "| {layout} | {devices} | {:.1} s | {:.2} s | {:.2} s |",
-            placing / 1e3,
-            no_such / 1e3,
-            too_many / 1e3
-        );
-        delete_all(&api);
-        fleet::clear(&api, fleet);
+        workloads::delete_all(&api);
+        nodes::remove_all(&api, fleet);
     }
+}
+
+fn seconds_to_place(api: &Api, verdicts: &mut impl Iterator<Item = Verdict>, plan: Plan, claims: usize) -> f64 {
+    let pod_name = |number| format!("pod-{number}");
+    let create_all = || {
+        for (number, profile) in workloads::profiles(1).take(claims).enumerate() {
+            let devices = match plan {
+                Plan::OnDemand if number % ONE_WHOLE_GPU_IN != 0 => partition(profile),
+                _ => one_of("gpu", ""),
+            };
+            workloads::create(api, &pod_name(number), &devices);
+        }
+    };
+    let mut waiting: BTreeSet<_> = (0..claims).map(pod_name).collect();
+    seconds(|| {
+        thread::scope(|scope| {
+            scope.spawn(create_all);
+            while !waiting.is_empty() {
+                let placed = verdicts.find(|verdict| verdict.is_placed).unwrap();
+                waiting.remove(&placed.pod);
+            }
+        });
+    })
+}
+
+fn seconds_to_refuse(api: &Api, verdicts: &mut impl Iterator<Item = Verdict>, kind: &str, devices: &Value) -> f64 {
+    let mut times = Vec::new();
+    for round in 0..REFUSAL_ROUNDS {
+        let name = format!("{kind}-{round}");
+        times.push(seconds(|| {
+            let is_placed = workloads::try_to_place(api, verdicts, &name, devices);
+            assert!(!is_placed);
+        }));
+        api.delete(&format!("{PODS}/{name}"));
+    }
+    median(times)
+}
+
+fn no_such_device(plan: Plan) -> Value {
+    let class = match plan {
+        Plan::Whole => "gpu",
+        Plan::OnDemand => "partition",
+    };
+    one_of(class, "gpu.arch == 'kepler'")
+}
+
+fn too_many_of_one_gpu(plan: Plan) -> Value {
+    let mut devices = match plan {
+        Plan::Whole => one_of("gpu", ""),
+        Plan::OnDemand => partition("3g.40gb"),
+    };
+    devices["requests"][0]["exactly"]["count"] = json!(3);
+    devices["constraints"] = json!([{"matchAttribute": "gpudra.dev/gpu"}]);
+    devices
 }

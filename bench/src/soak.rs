@@ -7,12 +7,14 @@ use std::{
     time::Duration,
 };
 
-use gpudra_tests::http_get;
+use gpudra_tests::{Driver, http_get};
 
 use crate::{
-    api::{self, Api},
-    figures::{header, memory},
+    api::Api,
+    figures::header,
     kubelet::Kubelet,
+    nodes::{self, Plan},
+    processes::memory,
 };
 
 const STAGES: usize = 5;
@@ -21,35 +23,48 @@ const GPUS: usize = 8;
 const ROUNDS_PER_CLAIM: usize = 20;
 
 pub(crate) fn run(cycles: usize) {
-    let (api, mut driver) = (Api::new(), api::node(""));
-    *driver.arguments.last_mut().unwrap() = "--rescan-period=1s".into();
+    let api = Api::new();
+    let mut driver = nodes::dgx(Plan::Whole);
+    nodes::set_rescan_period(&mut driver, "1s");
     driver.start();
-    let (kubelet, address, (running, stopped)) =
-        (Kubelet::new(&api, &driver), driver.http_address(), mpsc::channel::<()>());
+    let kubelet = Kubelet::new(&api, &driver);
+
+    let address = driver.http_address();
+    // The scraper ends when the sender is dropped.
+    let (keep_scraping, stop) = mpsc::channel::<()>();
     let scraper = thread::spawn(move || {
-        while stopped.recv_timeout(Duration::from_secs(1)) == Err(Timeout) {
-            assert_eq!(http_get(&address, "/metrics").unwrap().0, 200);
+        while stop.recv_timeout(Duration::from_secs(1)) == Err(Timeout) {
+            let (status, _) = http_get(&address, "/metrics").unwrap();
+            assert_eq!(status, 200);
         }
     });
 
     header(&["Cycles", "PSS", "RSS", "Descriptors", "Checkpoint, largest"]);
+    let cycles_per_stage = cycles / STAGES;
     for stage in 1..=STAGES {
-        let mut largest = 0;
-        let mut claims = Vec::new();
-        for round in 0..cycles / STAGES / GPUS {
-            if round % ROUNDS_PER_CLAIM == 0 {
-                kubelet.release(&claims);
-                claims = (0..GPUS).map(|number| kubelet.claim(number, false)).collect();
-            }
-            kubelet.prepare(&claims);
-            kubelet.unprepare(&claims);
-            largest = largest.max(fs::metadata(driver.checkpoint()).unwrap().len());
-        }
-        let [shared, resident] = ["Pss", "Rss"].map(|field| memory(&driver, field));
-        let done = cycles / STAGES * stage;
-        println!("| {done} | {shared:.1} MiB | {resident:.1} MiB | {} | {} KiB |", driver.open_files(), largest >> 10);
+        let largest_kib = run_stage(&kubelet, &driver, cycles_per_stage) / 1024;
+        let pss = memory(&driver, "Pss");
+        let rss = memory(&driver, "Rss");
+        let done = cycles_per_stage * stage;
+        println!("| {done} | {pss:.1} MiB | {rss:.1} MiB | {} | {largest_kib} KiB |", driver.open_files());
     }
-    drop(running);
+    drop(keep_scraping);
     scraper.join().unwrap();
-    assert_eq!(fs::read_dir(format!("/run/cdi-{}", driver.node)).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(nodes::cdi_dir(&driver)).unwrap().count(), 0);
+}
+
+/// Gives the largest size of the checkpoint meanwhile, in bytes.
+fn run_stage(kubelet: &Kubelet, driver: &Driver, cycles: usize) -> u64 {
+    let mut largest = 0;
+    let mut claims = Vec::new();
+    for round in 0..cycles / GPUS {
+        if round % ROUNDS_PER_CLAIM == 0 {
+            kubelet.release(&claims);
+            claims = (0..GPUS).map(|number| kubelet.claim(number)).collect();
+        }
+        kubelet.prepare(&claims);
+        kubelet.unprepare(&claims);
+        largest = largest.max(fs::metadata(driver.checkpoint()).unwrap().len());
+    }
+    largest
 }

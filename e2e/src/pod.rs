@@ -1,3 +1,5 @@
+//! A workload on the cluster, and what it finds in its containers.
+
 use std::{collections::BTreeSet, fs};
 
 use gpudra_tests::{
@@ -31,6 +33,7 @@ impl Pod {
         Self::beside(name, "ResourceClaim", &json!({"devices": devices}))
     }
 
+    /// Creates the pod, and its claim or its claim's template, which has this `kind` and `spec`.
     fn beside(name: &str, kind: &str, spec: &Value) -> Self {
         let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
         let metadata = json!({"name": name, "namespace": namespace});
@@ -39,7 +42,8 @@ impl Pod {
             "name": "main", "image": "debian:12-slim", "command": ["sh", "-c", "trap exit TERM; sleep infinity & wait"],
             "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}], "resources": {"claims": [{"name": name}]},
         });
-        let spec = json!({"containers": [container], "resourceClaims": [{"name": name, format!("r{}Name", &kind[1..]): name}]});
+        let reference = if kind == "ResourceClaim" { "resourceClaimName" } else { "resourceClaimTemplateName" };
+        let spec = json!({"containers": [container], "resourceClaims": [{"name": name, reference: name}]});
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
         kubectl::apply(&json!({"apiVersion": "v1", "kind": "List", "items": [source, pod]}).to_string()).ok();
         Self { namespace: namespace.into(), name: name.into() }
@@ -111,21 +115,9 @@ impl Pod {
     }
 
     pub fn exec(&self, container: &str, script: &str) -> Output {
-        run(
-            tool("kubectl").args([
-                "exec",
-                "-n",
-                &self.namespace,
-                &self.name,
-                "-c",
-                container,
-                "--",
-                "sh",
-                "-c",
-                script,
-            ]),
-            "",
-        )
+        let mut kubectl = tool("kubectl");
+        kubectl.args(["exec", "-n", &self.namespace, &self.name, "-c", container]);
+        run(kubectl.args(["--", "sh", "-c", script]), "")
     }
 
     /// The GPU nodes in a container, relative to `/dev`. One that it may not open ends in ` denied`.
@@ -136,7 +128,8 @@ impl Pod {
 
     /// The devices that the scheduler gave a container.
     pub fn devices(&self, container: &str) -> BTreeSet<String> {
-        let (pod, mut devices) = (self.get(), BTreeSet::new());
+        let pod = self.get();
+        let mut devices = BTreeSet::new();
         let container = items(&pod["spec"]["containers"]).find(|spec| spec["name"] == container).unwrap();
         for wanted in items(&container["resources"]["claims"]) {
             let mut sources =

@@ -1,3 +1,5 @@
+//! Running programs, and judging how they end.
+
 use std::{
     env,
     io::Write,
@@ -13,25 +15,28 @@ use serde_json::Value;
 use crate::repository;
 
 /// The Makefile builds first and says where. A bare `cargo test` does not build other packages' binaries.
-static BIN_DIR: LazyLock<PathBuf> = LazyLock::new(|| {
-    env::var_os("GPUDRA_TEST_BIN").map(PathBuf::from).unwrap_or_else(|| {
-        let dir = env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo
-            .args(["build", "--quiet", "--workspace", "--target-dir"])
-            .arg(dir.parent().unwrap())
-            .current_dir(repository());
-        cargo.args(dir.ends_with("release").then_some("--release"));
-        // Build scripts watch these, and would run again if they saw this package's.
-        for (name, _) in
-            env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-        {
+static BIN_DIR: LazyLock<PathBuf> =
+    LazyLock::new(|| env::var_os("GPUDRA_TEST_BIN").map_or_else(build_workspace, PathBuf::from));
+
+/// Builds the programs with the profile of the running test, and gives their folder.
+fn build_workspace() -> PathBuf {
+    // A test is at TARGET/PROFILE/deps/NAME.
+    let dir = env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(repository());
+    cargo.args(["build", "--quiet", "--workspace", "--target-dir"]).arg(dir.parent().unwrap());
+    if dir.ends_with("release") {
+        cargo.arg("--release");
+    }
+    // Build scripts watch these, and would run again if they saw this package's.
+    for (name, _) in env::vars() {
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
             cargo.env_remove(name);
         }
-        run(&mut cargo, "").ok();
-        dir
-    })
-});
+    }
+    run(&mut cargo, "").ok();
+    dir
+}
 
 /// One of this workspace's programs.
 pub fn binary(name: &str) -> Command {
@@ -102,6 +107,7 @@ impl Background {
 
 impl Drop for Background {
     fn drop(&mut self) {
+        // Either fails only if the process has ended already, and a panic here would hide the test's own.
         let _ = kill_process_group(Pid::from_child(&self.0), Signal::TERM);
         let _ = self.0.wait();
     }

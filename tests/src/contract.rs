@@ -59,20 +59,12 @@ pub fn transcript(machine: &Machine, branch: u32) -> String {
     add("MIG", subject.calls(&["mig"], None));
     add("Events", subject.calls(&["events", "sh", "-c", &subject.script_to_raise_xid()], None));
     for fault in FAULTS {
-        subject.set_fault(fault, true);
+        subject.start_fault(fault);
         add(&format!("With the fault {fault}"), subject.calls(&["health"], None));
-        subject.set_fault(fault, false);
+        subject.end_fault(fault);
     }
     for (condition, setting) in SETTINGS {
-        if subject.is_real {
-            machine.set_condition(0, condition, true);
-        } else {
-            machine.change_to(&two_h100(branch, setting));
-        }
-        add(&format!("With {condition}"), subject.calls(&["health"], None));
-        if subject.is_real {
-            machine.set_condition(0, condition, false);
-        }
+        add(&format!("With {condition}"), subject.health_with(condition, setting, branch));
     }
     add("nvidia-smi", nvidia_smi(machine));
     text
@@ -93,17 +85,37 @@ impl Subject<'_> {
         if self.is_real {
             return self.calls(&["init", "1"], Some(("RMBAD", "0")));
         }
-        self.set_fault("open-fails", true);
+        self.start_fault("open-fails");
         let lines = self.calls(&["init", "1"], None);
-        self.set_fault("open-fails", false);
+        self.end_fault("open-fails");
         lines
     }
 
-    fn set_fault(&self, fault: &str, holds: bool) {
-        match (self.is_real, holds) {
-            (true, _) => self.machine.set_condition(0, fault, holds),
-            (false, true) => self.machine.sim("fault", &[FIRST_GPU, fault]),
-            (false, false) => self.machine.sim("heal", &[FIRST_GPU]),
+    /// The health readings under one of `SETTINGS`.
+    fn health_with(&self, condition: &str, setting: &str, branch: u32) -> String {
+        if !self.is_real {
+            self.machine.change_to(&two_h100(branch, setting));
+            return self.calls(&["health"], None);
+        }
+        self.start_fault(condition);
+        let lines = self.calls(&["health"], None);
+        self.end_fault(condition);
+        lines
+    }
+
+    fn start_fault(&self, fault: &str) {
+        if self.is_real {
+            self.machine.set_condition(0, fault, true);
+        } else {
+            self.machine.sim("fault", &[FIRST_GPU, fault]);
+        }
+    }
+
+    fn end_fault(&self, fault: &str) {
+        if self.is_real {
+            self.machine.set_condition(0, fault, false);
+        } else {
+            self.machine.sim("heal", &[FIRST_GPU]);
         }
     }
 
@@ -125,6 +137,8 @@ impl Subject<'_> {
 fn nvidia_smi(machine: &Machine) -> String {
     let commands = [
         "compute-policy -i 0000:1b:00.0 --set-timeslice 2",
+        "compute-policy -i 0000:1b:00.0 --list",
+        "compute-policy -l",
         "compute-policy --set-timeslice=1",
         "compute-policy --set-timeslice 0 --id 0,1",
         "compute-policy -i 0000:77:00.0 --set-timeslice 1",

@@ -1,3 +1,5 @@
+//! Simulated and captured machines.
+
 use std::{
     collections::BTreeMap,
     fs,
@@ -8,12 +10,17 @@ use std::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Background, Output, binary, items, run, text, wait_until};
+use crate::{Background, Output, binary, items, reference, run, text, wait_until};
 
 /// A host root for gpudra.
 pub struct Machine {
     pub root: PathBuf,
     scratch: TempDir,
+}
+
+/// A capture of a real machine's sysfs.
+pub fn capture(name: &str) -> Option<Machine> {
+    reference("GPUDRA_TEST_CAPTURES", "captures").map(|dir| Machine::captured(&dir, name))
 }
 
 impl Machine {
@@ -30,8 +37,9 @@ impl Machine {
         Self { root: scratch.path().join("machine"), scratch }
     }
 
-    pub(crate) fn captured(captures: &Path, name: &str) -> Self {
-        let (scratch, archive) = (TempDir::new().unwrap(), captures.join(format!("{name}.tar.gz")));
+    fn captured(captures: &Path, name: &str) -> Self {
+        let scratch = TempDir::new().unwrap();
+        let archive = captures.join(format!("{name}.tar.gz"));
         if !archive.exists() {
             return Self { root: captures.join(name), scratch };
         }
@@ -42,14 +50,17 @@ impl Machine {
     /// A built-in machine's YAML with some text replaced.
     #[track_caller]
     pub fn edited(name: &str, replacements: &[(&str, &str)]) -> String {
-        replacements.iter().fold(run(binary("gpudra-sim").args(["show", name]), "").ok(), |yaml, (from, to)| {
+        let mut yaml = run(binary("gpudra-sim").args(["show", name]), "").ok();
+        for (from, to) in replacements {
             assert!(yaml.contains(from), "{name} has no {from:?}");
-            yaml.replace(from, to)
-        })
+            yaml = yaml.replace(from, to);
+        }
+        yaml
     }
 
     pub fn change_to(&self, machine: &str) {
-        let source = if machine.contains(':') { self.scratch_file("machine.yaml", machine) } else { machine.into() };
+        let is_yaml = machine.contains(':');
+        let source = if is_yaml { self.scratch_file("machine.yaml", machine) } else { machine.into() };
         run(binary("gpudra-sim").arg("create").arg(source).arg(&self.root), "").ok();
     }
 
@@ -60,7 +71,9 @@ impl Machine {
 
     /// What has been done to the card at `address`, in the words of `gpudra-sim status`.
     pub fn card(&self, address: &str) -> String {
-        self.status().lines().find_map(|line| Some(line.strip_prefix(address)?.trim().to_owned())).unwrap()
+        let status = self.status();
+        let words = status.lines().find_map(|line| line.strip_prefix(address)).unwrap();
+        words.trim().to_owned()
     }
 
     pub fn status(&self) -> String {
@@ -92,12 +105,14 @@ impl Machine {
     }
 
     pub fn devices_with(&self, arguments: &[&str]) -> BTreeMap<String, Value> {
-        let flatten = |device: &Value| {
-            let fields =
-                ["attributes", "capacity"].into_iter().flat_map(|part| device[part].as_object().unwrap().clone());
-            (text(&device["name"]).to_owned(), Value::Object(fields.collect()))
-        };
-        items(&self.gpudra(&[&["devices", "-o", "json"], arguments].concat()).json()["devices"]).map(flatten).collect()
+        let listing = self.gpudra(&[&["devices", "-o", "json"], arguments].concat()).json();
+        let mut devices = BTreeMap::new();
+        for device in items(&listing["devices"]) {
+            let mut fields = device["attributes"].as_object().unwrap().clone();
+            fields.extend(device["capacity"].as_object().unwrap().clone());
+            devices.insert(text(&device["name"]).to_owned(), Value::Object(fields));
+        }
+        devices
     }
 
     /// What `gpudra devices` says is wrong.

@@ -63,7 +63,11 @@ impl Machine {
     /// Starts or ends one of the stand-in's conditions, such as `ecc`.
     pub fn set_condition(&self, gpu: u32, name: &str, holds: bool) {
         let file = self.stand_in().join(format!("{gpu}.{name}"));
-        if holds { fs::write(file, "") } else { fs::remove_file(file) }.unwrap();
+        if holds {
+            fs::write(file, "").unwrap();
+        } else {
+            fs::remove_file(file).unwrap();
+        }
     }
 
     pub fn raise_xid(&self, gpu: u32, xid: u32) {

@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
-use gpudra_model::{Cluster, Features, Problem, Reason};
+use gpudra_model::{Cluster, Features, Problem, Reason, cause_chain};
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client,
@@ -15,20 +15,32 @@ use tokio::{
     time::sleep,
 };
 
-use crate::{features::probe, relisting::relisting_watcher, retry_delays, watch_failure};
+use crate::{features::detect_features, relisting::relisting_watcher, request::RequestError, retry::Backoff};
 
-const SPREAD: Duration = Duration::from_secs(10);
+/// When an API server restarts, every node wants to detect the features again. Their requests are spread over this time.
+const REDETECTION_SPREAD: Duration = Duration::from_secs(10);
 
 pub struct ClusterWatch {
     client: Client,
     node_name: String,
     cluster: watch::Sender<Option<Cluster>>,
     problems: watch::Sender<Vec<Problem>>,
-    /// Told when the API server may have restarted with other gates.
-    pub(crate) doubt: Arc<Notify>,
-    /// Told when a write shows that the watches may have missed something.
-    pub(crate) stale: watch::Sender<()>,
+    /// Asks for the features to be detected again, because the API server may have restarted with other gates.
+    pub(crate) redetect_features: Arc<Notify>,
+    /// Asks the watches of the Node and of the slices to list again, because they may have missed something.
+    pub(crate) relist: watch::Sender<()>,
 }
+
+#[derive(Debug, thiserror::Error)]
+enum ClusterError {
+    #[error("there is no node {0}; --node-name must be as `kubectl get nodes` shows it")]
+    NoSuchNode(String),
+    #[error(transparent)]
+    Request(#[from] RequestError),
+}
+
+/// The latest outcome of asking for something. `None` before the first.
+type Latest<T> = Option<Result<T, ClusterError>>;
 
 impl ClusterWatch {
     pub fn new(client: Client, node_name: String) -> Self {
@@ -37,8 +49,8 @@ impl ClusterWatch {
             node_name,
             cluster: watch::Sender::default(),
             problems: watch::Sender::default(),
-            doubt: Arc::default(),
-            stale: watch::Sender::default(),
+            redetect_features: Arc::default(),
+            relist: watch::Sender::default(),
         }
     }
 
@@ -52,66 +64,109 @@ impl ClusterWatch {
     }
 
     pub async fn run(self) {
-        let (node, features) = (watch::Sender::new(Ok(None)), watch::Sender::new(Ok(None)));
-        let (mut node_changes, mut feature_changes) = (node.subscribe(), features.subscribe());
+        let (node_sender, mut node) = watch::channel(None);
+        let (features_sender, mut features) = watch::channel(None);
         let combine = async {
             loop {
-                tokio::select! { _ = node_changes.changed() => {}, _ = feature_changes.changed() => {} }
-                self.combine(node.borrow().clone(), features.borrow().clone());
+                // Neither can fail, because both senders outlive this loop.
+                tokio::select! {
+                    _ = node.changed() => {}
+                    _ = features.changed() => {}
+                }
+                self.combine(&node.borrow(), &features.borrow());
             }
         };
-        tokio::join!(self.follow_node(&node), self.follow_features(&features), combine);
+        tokio::join!(self.follow_node(&node_sender), self.follow_features(&features_sender), combine);
     }
 
-    fn combine(&self, node: Result<Option<ObjectMeta>, String>, features: Result<Option<Features>, String>) {
-        let failures = [node.clone().err(), features.clone().err()].into_iter().flatten();
-        self.problems.send_replace(failures.map(|cause| Problem::new(Reason::SlicesNotAccepted, cause)).collect());
-        let cluster = node.ok().flatten().zip(features.ok().flatten()).map(|(node, features)| {
-            let (labels, annotations) = (node.labels.unwrap_or_default(), node.annotations.unwrap_or_default());
-            Cluster::new(node.uid.unwrap_or_default(), labels, annotations, features)
-        });
-        self.cluster.send_if_modified(|current| std::mem::replace(current, cluster) != *current);
+    fn combine(&self, node: &Latest<ObjectMeta>, features: &Latest<Features>) {
+        let problems = [problem_of(node), problem_of(features)];
+        self.problems.send_replace(problems.into_iter().flatten().collect());
+
+        let cluster = match (node, features) {
+            (Some(Ok(node)), Some(Ok(features))) => Some(Cluster::new(
+                node.uid.clone().unwrap_or_default(),
+                node.labels.clone().unwrap_or_default(),
+                node.annotations.clone().unwrap_or_default(),
+                *features,
+            )),
+            _ => None,
+        };
+        if *self.cluster.borrow() != cluster {
+            self.cluster.send_replace(cluster);
+        }
     }
 
-    async fn follow_node(&self, node: &watch::Sender<Result<Option<ObjectMeta>, String>>) {
+    async fn follow_node(&self, node: &watch::Sender<Latest<ObjectMeta>>) {
         let only_ours = watcher::Config::default().fields(&format!("metadata.name={}", self.node_name));
         let nodes = Api::<PartialObjectMeta<Node>>::all(self.client.clone());
-        let mut events = pin!(relisting_watcher(nodes, only_ours, self.stale.subscribe()));
-        let missing =
-            || Err(format!("there is no node {}; --node-name must be as `kubectl get nodes` shows it", self.node_name));
+        let mut events = pin!(relisting_watcher(nodes, only_ours, self.relist.subscribe()));
+        let no_such_node = || ClusterError::NoSuchNode(self.node_name.clone());
         let mut listed = None;
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Init) => listed = None,
                 Ok(Event::InitApply(found)) => listed = Some(found.metadata),
                 Ok(Event::InitDone) => {
-                    drop(node.send_replace(listed.take().map_or_else(missing, |found| Ok(Some(found)))))
+                    node.send_replace(Some(listed.take().ok_or_else(no_such_node)));
                 }
-                Ok(Event::Apply(found)) => drop(node.send_replace(Ok(Some(found.metadata)))),
-                Ok(Event::Delete(_)) => drop(node.send_replace(missing())),
-                // What is known stays in force through an outage.
-                Err(_) if matches!(*node.borrow(), Ok(Some(_))) => self.doubt.notify_one(),
-                Err(error) => drop(node.send_replace(Err(watch_failure("nodes", &error)))),
+                Ok(Event::Apply(found)) => {
+                    node.send_replace(Some(Ok(found.metadata)));
+                }
+                Ok(Event::Delete(_)) => {
+                    node.send_replace(Some(Err(no_such_node())));
+                }
+                Err(error) => {
+                    if is_known(node) {
+                        self.redetect_features.notify_one();
+                    }
+                    record_failure(node, RequestError::of_watch("nodes", error));
+                }
             }
         }
     }
 
-    async fn follow_features(&self, features: &watch::Sender<Result<Option<Features>, String>>) {
+    async fn follow_features(&self, features: &watch::Sender<Latest<Features>>) {
+        let mut backoff = Backoff::new();
         loop {
-            for delay in retry_delays() {
-                let probed = probe(&self.client, &self.node_name).await;
-                let succeeded = probed.is_ok();
-                if succeeded || !matches!(*features.borrow(), Ok(Some(_))) {
-                    let _ = features.send_replace(probed.map(Some));
+            match detect_features(&self.client, &self.node_name).await {
+                Ok(detected) => {
+                    features.send_replace(Some(Ok(detected)));
+                    backoff.reset();
+                    self.redetect_features.notified().await;
+                    sleep(self.redetection_delay()).await;
                 }
-                if succeeded {
-                    break;
+                Err(error) => {
+                    record_failure(features, error);
+                    sleep(backoff.next_delay()).await;
                 }
-                sleep(delay).await;
             }
-            self.doubt.notified().await;
-            // An API server's restart makes every node doubt at once.
-            sleep(SPREAD.mul_f64(f64::from(crc32fast::hash(self.node_name.as_bytes())) / f64::from(u32::MAX))).await;
         }
+    }
+
+    /// This node's fixed place within [`REDETECTION_SPREAD`].
+    fn redetection_delay(&self) -> Duration {
+        let hash = crc32fast::hash(self.node_name.as_bytes());
+        REDETECTION_SPREAD.mul_f64(f64::from(hash) / f64::from(u32::MAX))
+    }
+}
+
+fn is_known<T>(latest: &watch::Sender<Latest<T>>) -> bool {
+    matches!(*latest.borrow(), Some(Ok(_)))
+}
+
+/// What is known stays in force through an outage, of which the publisher's watch warns.
+fn record_failure<T>(latest: &watch::Sender<Latest<T>>, error: RequestError) {
+    if is_known(latest) {
+        tracing::debug!("{}", cause_chain(&error));
+    } else {
+        latest.send_replace(Some(Err(error.into())));
+    }
+}
+
+fn problem_of<T>(latest: &Latest<T>) -> Option<Problem> {
+    match latest {
+        Some(Err(error)) => Some(Problem::new(Reason::SlicesNotAccepted, cause_chain(error))),
+        _ => None,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use gpudra_model::{Cluster, Inventory, NODE_LABEL_PREFIXES, Problem, Reason};
+use gpudra_model::{Cluster, Inventory, NODE_LABEL_PREFIXES, Problem, Reason, cause_chain};
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client,
@@ -11,12 +11,24 @@ use kube::{
 use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 
-use crate::{request, retry_delays};
+use crate::{
+    request::{RequestError, bounded_request},
+    retry::Backoff,
+};
+
+type Labels = BTreeMap<String, String>;
 
 pub struct Labeller {
     nodes: Api<Node>,
     node: String,
     problems: watch::Sender<Vec<Problem>>,
+}
+
+/// The GPU labels that the Node should have, and those that it has.
+#[derive(PartialEq, Eq)]
+struct LabelState {
+    wanted: Labels,
+    present: Labels,
 }
 
 impl Labeller {
@@ -28,47 +40,60 @@ impl Labeller {
         self.problems.subscribe()
     }
 
+    /// Runs until the sender of `inventory` or of `cluster` is dropped.
     pub async fn run(
         &self,
         mut inventory: watch::Receiver<Option<Arc<Inventory>>>,
         mut cluster: watch::Receiver<Option<Cluster>>,
     ) {
-        // What was last applied, and to what. Labels that others have set stay, and must not cause a loop.
-        let (mut applied, mut delays) = (None, retry_delays());
+        // GPU labels that others have set stay on the Node. Without this record they would cause a write in every round.
+        let mut after_last_write = None;
+        let mut backoff = Backoff::new();
         loop {
-            let want = inventory.borrow_and_update().as_ref().map(|inventory| inventory.node_labels.clone());
-            let have = cluster.borrow_and_update().as_ref().map(|cluster| gpu_labels(&cluster.labels));
-            let state = want.zip(have);
-            match &state {
-                Some((want, have)) if want != have && state != applied => match self.apply(want).await {
-                    Ok(result) => (applied, delays) = (Some((want.clone(), result)), retry_delays()),
-                    Err(cause) => {
-                        self.problems.send_replace(vec![Problem::new(Reason::LabelsNotAccepted, cause)]);
-                        sleep(delays.next().unwrap_or_default()).await;
+            let wanted = inventory.borrow_and_update().as_ref().map(|inventory| inventory.node_labels.clone());
+            let present = cluster.borrow_and_update().as_ref().map(|cluster| gpu_labels(&cluster.labels));
+            let state = wanted.zip(present).map(|(wanted, present)| LabelState { wanted, present });
+            if state != after_last_write
+                && let Some(LabelState { wanted, present }) = state
+                && wanted != present
+            {
+                match self.apply(&wanted).await {
+                    Ok(present) => {
+                        after_last_write = Some(LabelState { wanted, present });
+                        backoff.reset();
+                    }
+                    Err(error) => {
+                        self.problems.send_replace(vec![Problem::new(Reason::LabelsNotAccepted, cause_chain(&error))]);
+                        sleep(backoff.next_delay()).await;
                         continue;
                     }
-                },
-                _ => {}
+                }
             }
-            self.problems.send_if_modified(|problems| !std::mem::take(problems).is_empty());
-            if tokio::select! { changed = inventory.changed() => changed, changed = cluster.changed() => changed }
-                .is_err()
-            {
+            if !self.problems.borrow().is_empty() {
+                self.problems.send_replace(Vec::new());
+            }
+            let changed = tokio::select! {
+                changed = inventory.changed() => changed,
+                changed = cluster.changed() => changed,
+            };
+            if changed.is_err() {
                 return;
             }
         }
     }
 
     /// Server-side apply removes the labels that gpudra set earlier, and no others. Gives those that the Node then has.
-    async fn apply(&self, labels: &BTreeMap<String, String>) -> Result<BTreeMap<String, String>, String> {
+    async fn apply(&self, labels: &Labels) -> Result<Labels, RequestError> {
         let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": self.node, "labels": labels}});
-        let (as_owner, patch) = (PatchParams::apply("gpudra-labels").force(), Patch::Apply(node));
-        let node = request("label the node", self.nodes.patch_metadata(&self.node, &as_owner, &patch)).await?;
+        let as_owner = PatchParams::apply("gpudra-labels").force();
+        let patch = Patch::Apply(node);
+        let node = bounded_request("label the node", self.nodes.patch_metadata(&self.node, &as_owner, &patch)).await?;
         Ok(gpu_labels(&node.metadata.labels.unwrap_or_default()))
     }
 }
 
-fn gpu_labels(labels: &BTreeMap<String, String>) -> BTreeMap<String, String> {
-    let is_about_gpus = |key: &str| NODE_LABEL_PREFIXES.iter().any(|prefix| key.starts_with(prefix));
-    labels.iter().filter(|(key, _)| is_about_gpus(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
+fn gpu_labels(labels: &Labels) -> Labels {
+    let mut labels = labels.clone();
+    labels.retain(|key, _| NODE_LABEL_PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
+    labels
 }

@@ -15,6 +15,10 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, value::RawValue};
 
+use crate::request::{RequestError, bounded_request};
+
+/// The most objects that one request asks for.
+pub(crate) const PAGE_SIZE: u32 = 500;
 /// The fields of claims, templates and classes that hold any JSON: `opaque.parameters` and `status.devices[].data`.
 const FREE_FORM: [&str; 2] = ["parameters", "data"];
 /// Deeper than any field that has a schema. It bounds the stack, whatever the server sends.
@@ -26,7 +30,8 @@ where
     K: Resource + Clone + DeserializeOwned,
 {
     let request = Request::new(api.resource_url()).get(name, &GetParams::default());
-    let reply = api.clone().into_client().request_text(request.map_err(kube::Error::BuildRequest)?).await;
+    let request = request.map_err(kube::Error::BuildRequest)?;
+    let reply = api.clone().into_client().request_text(request).await;
     match reply {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
         reply => decode(reply).map(Some),
@@ -40,6 +45,24 @@ where
 {
     let request = Request::new(api.resource_url()).list(which).map_err(kube::Error::BuildRequest)?;
     decode(api.clone().into_client().request_text(request).await)
+}
+
+/// Every page, each with its own time limit.
+pub async fn list_all<K>(api: Api<K>, which: ListParams) -> Result<Vec<K>, RequestError>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned,
+{
+    let action = format!("list {}", K::plural(&()));
+    let mut next_page = which.limit(PAGE_SIZE);
+    let mut all = Vec::new();
+    loop {
+        let page = bounded_request(&action, list_objects(&api, &next_page)).await?;
+        all.extend(page.items);
+        next_page.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if next_page.continue_token.is_none() {
+            return Ok(all);
+        }
+    }
 }
 
 /// The parameters in an object from [`get_object`] or [`list_objects`], or why they could not be read.

@@ -16,44 +16,50 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::retry_delays;
+use crate::retry::Backoff;
 
 /// A watch that fails sooner than this after its list is taken to be failing for good, and is retried ever more slowly.
 const STEADY: Duration = Duration::from_secs(60);
 
-/// Like kube's watcher, but it lists again after each failure of the watch, and whenever `stale` is sent to.
+/// Like kube's watcher, but it lists again after each failure of the watch, and whenever `relist` is sent to.
 pub(crate) fn relisting_watcher<K>(
     api: Api<K>,
     config: watcher::Config,
-    stale: watch::Receiver<()>,
+    relist: watch::Receiver<()>,
 ) -> impl Stream<Item = watcher::Result<watcher::Event<K>>>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let mut delays = retry_delays();
-    let mut last_start: Option<Instant> = None;
-    let pauses = std::iter::from_fn(move || {
-        let now = Instant::now();
-        match last_start.replace(now) {
-            None => return Some(Duration::ZERO),
-            Some(last) if now - last > STEADY => delays = retry_delays(),
-            Some(_) => {}
-        }
-        delays.next()
-    });
-    stream::iter(pauses).then(sleep).flat_map(move |()| {
-        let mut stale = stale.clone();
-        stale.mark_unchanged();
-        let is_stale = async move {
-            if stale.changed().await.is_err() {
-                std::future::pending().await
-            }
-        };
-        until_watch_fails(watcher(api.clone(), config.clone()).default_backoff()).take_until(is_stale)
+    stream::iter(pauses_before_lists()).then(sleep).flat_map(move |()| {
+        let events = watcher(api.clone(), config.clone()).default_backoff();
+        let mut relist = relist.clone();
+        relist.mark_unchanged();
+        until_watch_fails(events).take_until(next_request(relist))
     })
 }
 
-/// Ends after passing on the failure. A list that fails does not end it, for the watcher lists again by itself.
+/// No pause before the first list, and ever longer ones while lists follow each other quickly.
+fn pauses_before_lists() -> impl Iterator<Item = Duration> {
+    let mut backoff = Backoff::new();
+    let mut last_list: Option<Instant> = None;
+    std::iter::repeat_with(move || {
+        let now = Instant::now();
+        let Some(previous) = last_list.replace(now) else { return Duration::ZERO };
+        if now - previous > STEADY {
+            backoff.reset();
+        }
+        backoff.next_delay()
+    })
+}
+
+async fn next_request(mut relist: watch::Receiver<()>) {
+    if relist.changed().await.is_err() {
+        // The sender is gone, so no request will come.
+        std::future::pending().await
+    }
+}
+
+/// Ends after passing on the failure. A list that fails does not end it, because the watcher lists again by itself.
 fn until_watch_fails<T>(events: impl Stream<Item = watcher::Result<T>>) -> impl Stream<Item = watcher::Result<T>> {
     stream::unfold(Some(Box::pin(events)), |events| async {
         let mut events = events?;

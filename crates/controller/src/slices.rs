@@ -26,12 +26,32 @@ pub fn pool_name(node: &str, dialect: Dialect) -> String {
 /// Names are fixed, so two writers collide instead of publishing a device twice. They start with the index because the
 /// scheduler takes slices in the order of their names.
 pub fn resource_slices(node: &str, inventory: &Inventory) -> Vec<ResourceSlice> {
-    let pool = |dialect| {
-        let groups = pack(inventory, dialect);
-        let slices = groups.iter().enumerate();
-        slices.map(|(index, contents)| slice(node, dialect, index, groups.len(), contents)).collect::<Vec<_>>()
-    };
-    Dialect::ALL.into_iter().flat_map(pool).collect()
+    let mut slices = Vec::new();
+    for dialect in Dialect::ALL {
+        let pool = pack(inventory, dialect);
+        for (index, contents) in pool.iter().enumerate() {
+            slices.push(slice(node, dialect, index, pool.len(), contents));
+        }
+    }
+    slices
+}
+
+/// Whether two inventories give the same slices. To compare them costs far less than to build the slices.
+pub(crate) fn give_same_slices(one: &Inventory, other: &Inventory) -> bool {
+    one.features == other.features
+        && one.counter_sets == other.counter_sets
+        && one.offered().count() == other.offered().count()
+        && one.offered().zip(other.offered()).all(|(one, other)| is_published_alike(one, other))
+}
+
+/// The devices in those of `slices` that gpudra has published, in any dialect.
+pub fn own_devices<'a>(slices: impl IntoIterator<Item = &'a ResourceSlice>) -> impl Iterator<Item = &'a api::Device> {
+    slices.into_iter().filter(|slice| is_own(slice)).flat_map(|slice| slice.spec.devices.iter().flatten())
+}
+
+/// The driver name does not tell, because a dialect has that of the vendor's own driver.
+pub(crate) fn is_own(slice: &ResourceSlice) -> bool {
+    Dialect::of_pool(&slice.spec.driver, &slice.spec.pool.name).is_some()
 }
 
 pub fn empty_slice(node: &str) -> ResourceSlice {
@@ -39,44 +59,63 @@ pub fn empty_slice(node: &str) -> ResourceSlice {
 }
 
 fn slice(node: &str, dialect: Dialect, index: usize, count: usize, contents: &Contents) -> ResourceSlice {
-    // Dots keep node `nvidia-a` apart from node `a` in NVIDIA's dialect.
-    let joint = if dialect.is_native() { format!("-{}-", dialect.tag()) } else { format!(".{}.", dialect.tag()) };
-    let counter_set = |&(name, set): &(&String, _)| api::CounterSet { name: name.clone(), counters: counters(set) };
+    let devices = contents.devices.iter().copied().map(api_device);
+    let counter_sets = contents.counter_sets.iter().map(|&(name, set)| counter_set(name, set));
     ResourceSlice {
-        metadata: ObjectMeta { name: Some(format!("{index:03}{joint}{}", shortened(node))), ..Default::default() },
+        metadata: ObjectMeta { name: Some(slice_name(node, dialect, index)), ..Default::default() },
         spec: ResourceSliceSpec {
             driver: dialect.driver_name().into(),
             node_name: Some(node.into()),
             pool: ResourcePool { name: pool_name(node, dialect), generation: 1, resource_slice_count: count as i64 },
-            devices: unless_empty(contents.devices.iter().copied().map(api_device)),
-            shared_counters: unless_empty(contents.counter_sets.iter().map(counter_set)),
+            devices: unless_empty(devices),
+            shared_counters: unless_empty(counter_sets),
             ..Default::default()
         },
     }
 }
 
+fn slice_name(node: &str, dialect: Dialect, index: usize) -> String {
+    // With dashes, node `a` in the dialect `gpudra-nvidia` would get the names of the native node `nvidia-a`.
+    let separator = if dialect.is_native() { '-' } else { '.' };
+    format!("{index:03}{separator}{}{separator}{}", dialect.tag(), shortened(node))
+}
+
 /// The API server drops an empty list, which would then never compare equal.
 fn unless_empty<T>(items: impl Iterator<Item = T>) -> Option<Vec<T>> {
-    Some(items.collect::<Vec<_>>()).filter(|items| !items.is_empty())
+    let items: Vec<_> = items.collect();
+    if items.is_empty() { None } else { Some(items) }
+}
+
+/// Compares everything that [`api_device`] reads.
+fn is_published_alike(one: &Device, other: &Device) -> bool {
+    one.name == other.name
+        && one.dialect == other.dialect
+        && one.share == other.share
+        && one.consumes == other.consumes
+        && one.taints == other.taints
+        && one.attributes == other.attributes
+        && one.capacity == other.capacity
+        && (one.dialect.is_native() || one.surface() == other.surface())
 }
 
 fn api_device(device: &Device) -> api::Device {
-    let pooled = device.share.filter(|share| share.pooled);
-    let Surface { attributes, capacity: amounts } = device.surface();
-    let capacity = |(&name, &amount): (&&str, _)| {
-        let request_policy = pooled.map(|share| request_policy(name, amount, share));
+    let pooled_share = device.share.filter(|share| share.pooled);
+    let Surface { attributes, capacity } = device.surface();
+    let attributes = attributes.iter().map(|(&name, value)| (name.to_owned(), attribute(value)));
+    let capacity = capacity.iter().map(|(&name, &amount)| {
+        let request_policy = pooled_share.map(|share| request_policy(name, amount, share));
         (name.to_owned(), api::DeviceCapacity { value: quantity(amount), request_policy })
-    };
-    let consumption = |(set, uses): &(String, _)| api::DeviceCounterConsumption {
-        counter_set: set.clone(),
-        counters: counters(uses),
-    };
+    });
+    let consumed = device
+        .consumes
+        .iter()
+        .map(|(set, amounts)| api::DeviceCounterConsumption { counter_set: set.clone(), counters: counters(amounts) });
     api::Device {
         name: device.name.clone(),
-        attributes: Some(attributes.iter().map(|(&name, value)| (name.into(), attribute(value))).collect()),
-        capacity: Some(amounts.iter().map(capacity).collect()),
-        allow_multiple_allocations: pooled.map(|_| true),
-        consumes_counters: unless_empty(device.consumes.iter().map(consumption)),
+        attributes: Some(attributes.collect()),
+        capacity: Some(capacity.collect()),
+        allow_multiple_allocations: pooled_share.is_some().then_some(true),
+        consumes_counters: unless_empty(consumed),
         taints: unless_empty(device.taints.iter().map(taint)),
         ..Default::default()
     }
@@ -103,6 +142,10 @@ fn taint(taint: &Taint) -> api::DeviceTaint {
     }
 }
 
+fn counter_set(name: &str, set: &Counters) -> api::CounterSet {
+    api::CounterSet { name: name.to_owned(), counters: counters(set) }
+}
+
 fn counters(counters: &Counters) -> BTreeMap<String, api::Counter> {
     counters.iter().map(|(name, &amount)| (name.clone(), api::Counter { value: quantity(amount) })).collect()
 }
@@ -126,24 +169,30 @@ fn shortened(node: &str) -> String {
     if node.len() <= MAX_NODE_PART {
         return node.to_owned();
     }
-    let start = node[..node.floor_char_boundary(MAX_NODE_PART - 9)].trim_end_matches(['.', '-']);
-    format!("{start}-{:08x}", crc32fast::hash(node.as_bytes()))
+    let hash = format!("-{:08x}", crc32fast::hash(node.as_bytes()));
+    let start = &node[..node.floor_char_boundary(MAX_NODE_PART - hash.len())];
+    format!("{}{hash}", start.trim_end_matches(['.', '-']))
 }
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use gpudra_model::{Gpu, Handle, HealthLog, Inputs, PciAddress, PciFunction, Policy, Survey, Vendor};
+    use gpudra_model::{
+        Answer, Findings, Gpu, Handle, HealthLog, NodeState, PciAddress, PciFunction, Policy, Problem, Reason, Vendor,
+    };
 
     use super::*;
 
     pub(crate) fn inventory(gpus: u8) -> Inventory {
-        let gpu = |bus| {
+        let mut findings = Findings::default();
+        for bus in 0..gpus {
             let pci = PciFunction::new(PciAddress { bus, ..PciAddress::default() }, Vendor::Nvidia, 1);
-            Gpu::new(pci, Handle::Nvidia { minor: None })
-        };
-        let mut inputs = Inputs::new("", HealthLog::default(), Some(Policy::default()));
-        inputs.set_survey(Vendor::Nvidia, Survey { gpus: (0..gpus).map(gpu).collect(), ..Survey::default() });
-        inputs.inventory()
+            findings.add(pci.clone(), Answer::new(Gpu::new(pci, Handle::Nvidia { minor: None })).into());
+        }
+        let mut node = NodeState::new("", HealthLog::default(), Default::default());
+        node.set_policy(Policy::default());
+        let begun = node.now();
+        node.take_survey(Vendor::Nvidia, findings, begun);
+        node.inventory()
     }
 
     #[test]
@@ -153,6 +202,31 @@ pub(crate) mod tests {
             let sizes: Vec<_> = slices.iter().map(|slice| slice.spec.devices.as_ref().map_or(0, Vec::len)).collect();
             assert_eq!(sizes, expected);
             assert!(slices.iter().all(|slice| slice.spec.pool.resource_slice_count == expected.len() as i64));
+        }
+    }
+
+    #[test]
+    fn only_a_change_that_the_slices_show_counts_as_one() {
+        let changes: [fn(&mut Device); 8] = [
+            |device| device.handle = None,
+            |device| device.offered = false,
+            |device| device.name.push('x'),
+            |device| device.attributes.clear(),
+            |device| device.capacity.extend([("more", 1)]),
+            |device| device.dialect = Dialect::Of(device.vendor),
+            |device| device.share = Some(Share { count: 2, memory: 1, pooled: true }),
+            |device| {
+                let problem = Problem::new(Reason::Cordoned, "");
+                device.taints.push(Taint { key: Taint::CORDONED, problem, evicts: false });
+            },
+        ];
+        let before = inventory(2);
+        for (index, change) in changes.into_iter().enumerate() {
+            let mut after = before.clone();
+            change(&mut after.devices[1]);
+            let are_equal = resource_slices("node", &before) == resource_slices("node", &after);
+            assert_eq!(are_equal, index == 0, "change {index}");
+            assert_eq!(give_same_slices(&before, &after), are_equal, "change {index}");
         }
     }
 

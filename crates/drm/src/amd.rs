@@ -1,45 +1,51 @@
 //! AMD GPUs: the PCI bus says which exist, and the KFD topology what ROCm can do with them.
 
+mod describe;
 mod health;
 mod kfd;
 mod modes;
 mod switch;
+mod topology;
+mod usage;
 
-use std::{collections::BTreeMap, sync::Mutex};
+use std::{collections::BTreeSet, panic::RefUnwindSafe};
 
-use gpudra_host::{Host, PciGpu, sysfs};
+use dashmap::DashMap;
+use gpudra_host::{Host, PciGpu, Scan};
 use gpudra_model::{
-    Access, Backend, Details, Device, Gpu, Handle, Limits, Partitioning, PciAddress, PciFunction, Problem, Step,
-    Survey, Usage, Vendor, Version, lock,
+    Access, Answer, Attention, Device, Findings, Gpu, Handle, Limits, Observation, PciAddress, PciFunction, Problem,
+    Step, Usage, Vendor, VendorBackend,
 };
 
 use self::{
-    health::Monitor,
-    kfd::KfdNode,
-    switch::{Owners, Switch},
+    describe::{Attributes, describe},
+    health::{Health, Monitor},
+    switch::Switch,
+    topology::{Reader, Topology},
 };
 use crate::{
-    clients::Clients,
-    device_file, hwmon,
+    changes::Changes,
+    error::{QueryError, unknown_step},
     names::ProductNames,
     nodes::{drm_nodes, missing_render_node},
-    power, unknown_step,
+    observe::{conclude, only_observation},
 };
+
+const DRIVERS: [&str; 1] = ["amdgpu"];
 
 pub struct Amd {
     host: Host,
     names: ProductNames,
     monitor: Monitor,
     switch: Switch,
-    /// A mode switch rebuilds the KFD topology, which is not to be read halfway.
-    last_survey: Mutex<LastSurvey>,
+    changes: Changes,
+    topology: Topology,
+    /// Each GPU as it last answered. This stands in for it during a reset.
+    last_seen: DashMap<PciAddress, Gpu>,
 }
 
-#[derive(Default)]
-struct LastSurvey {
-    gpus: Vec<Gpu>,
-    owners: Owners,
-}
+// Callers may rely on this, and `DashMap` does not declare it. Each entry of a table is replaced as a whole.
+impl RefUnwindSafe for Amd {}
 
 impl Amd {
     pub fn new(host: Host) -> Self {
@@ -48,154 +54,179 @@ impl Amd {
             names: ProductNames::default(),
             monitor: Monitor::default(),
             switch: Switch::default(),
-            last_survey: Mutex::default(),
+            changes: Changes::default(),
+            topology: Topology::default(),
+            last_seen: DashMap::new(),
         }
     }
 
-    fn add_gpu(&self, survey: &mut Survey, pci: &PciGpu, nodes: &[KfdNode], last_seen: &[Gpu]) {
+    /// Looks at the usable GPUs of `scan`. AMD's virtual functions count as GPUs of their own.
+    fn observe_bus(&self, scan: Scan, attention: &dyn Fn(&PciFunction) -> Attention, kfd: &mut Reader) -> Findings {
+        let mut findings = scan.findings;
+        let mut usable = scan.usable;
+        for pci in scan.virtual_functions {
+            if attention(&pci.function) == Attention::None {
+                findings.add(pci.function, Observation::Untouched);
+            } else {
+                usable.push(pci);
+            }
+        }
+        for pci in usable {
+            let observation = self.changes.look(pci.function.address, || self.observe(&pci, kfd));
+            findings.add(pci.function, observation);
+        }
+        findings
+    }
+
+    fn observe(&self, pci: &PciGpu, kfd: &mut Reader) -> Observation {
         let health = self.monitor.examine(pci);
-        let mut gpu = self.describe(pci.function.clone(), Some(pci), nodes);
-        // During a reset the driver hides a GPU's modes and id, and it has the same ones afterwards.
-        if let Some(before) = last_seen.iter().find(|before| before.pci == gpu.pci && before.handle == gpu.handle)
-            && *before != gpu
-            && (health.is_resetting || health::is_resetting(pci))
-        {
-            gpu.clone_from(before);
+        let answer = self.answer(pci, &health, kfd);
+        conclude(pci.function.address, answer, health.symptoms)
+    }
+
+    fn answer(&self, pci: &PciGpu, health: &Health, kfd: &mut Reader) -> Result<Answer, QueryError> {
+        let mut answer = Answer::new(self.describe_through_reset(pci, health, kfd)?);
+        if let Some(symptom) = missing_render_node(&self.host, pci)? {
+            answer.symptoms.push(symptom);
         }
         // A partial copy of sysfs, with no bus, proves nothing by the files that it lacks.
-        if self.host.shows_pci_bus() {
-            survey.problems.extend(health.blind_spot(&gpu));
+        if let Some(notice) = health.blind_spot(&answer.gpu)
+            && self.host.shows_pci_bus()
+        {
+            answer.notices.push(notice);
         }
-        survey.readings.extend(missing_render_node(&self.host, pci));
-        survey.readings.extend(health.readings.into_iter().map(|reading| (pci.function.address, reading)));
-        survey.gpus.push(gpu);
+        Ok(answer)
     }
 
-    /// Either source may be all that there is: old cards have no KFD node, and a sandbox may show only KFD.
-    fn describe(&self, function: PciFunction, pci: Option<&PciGpu>, nodes: &[KfdNode]) -> Gpu {
-        let file = |name: &str| sysfs::text(pci?.dir.join(name));
-        let first = nodes.first();
-        let mode =
-            file("current_compute_partition").map(|mode| mode.to_lowercase()).filter(|mode| mode.ends_with("px"));
-        let is_partitioned = nodes.len() > 1 || mode.as_ref().is_some_and(|mode| mode != "spx");
-        let available = file("available_compute_partition").filter(|modes| modes != "SPX");
-        let handle = Handle::Drm {
-            render_minor: pci.and_then(|pci| pci.render_minor).or_else(|| first?.render_minor),
-            kfd: first.is_some(),
-        };
-        // On an APU the bank is what ROCm can allocate, and the VRAM only the firmware's carve-out.
-        let banks = nodes.iter().filter_map(|node| node.memory).reduce(u64::saturating_add);
-        let serial = file("unique_id").and_then(|id| u64::from_str_radix(&id, 16).ok()).or_else(|| first?.unique_id);
-        let details = Details {
-            driver_version: sysfs::text(self.host.local("/sys/module/amdgpu/version")),
-            simds_per_unit: first.and_then(|node| node.simds_per_unit),
-            memory_mode: file("current_memory_partition").map(|mode| mode.to_lowercase()),
-            ..Details::default()
-        };
-        let mut gpu = Gpu {
-            product_name: file("product_name").or_else(|| self.names.of(&self.host, pci?)),
-            arch: first.and_then(KfdNode::gfx_target),
-            uuid: serial.and_then(kfd::uuid),
-            driver_version: details.driver_version.as_deref().and_then(Version::from_vendor),
-            integrated: first.is_some_and(KfdNode::is_apu),
-            link_group: first.and_then(|node| node.hive_id).map(|hive| hive.to_string()),
-            memory: banks.or_else(|| file("mem_info_vram_total")?.parse().ok()),
-            compute_units: nodes.iter().filter_map(|node| node.compute_units).reduce(u32::saturating_add),
-            partitions: is_partitioned.then(|| modes::partitions(nodes, mode)),
-            details,
-            ..Gpu::new(function, handle)
-        };
-        if is_partitioned || available.is_some() {
-            gpu.partitioning = Partitioning::Compute;
+    /// During a reset the driver hides a GPU's modes and id. It has the same ones afterwards.
+    fn describe_through_reset(&self, pci: &PciGpu, health: &Health, kfd: &mut Reader) -> Result<Gpu, QueryError> {
+        let described = self.describe(pci, kfd);
+        if let Some(before) = self.last_seen(pci) {
+            let has_changed = described.as_ref().ok() != Some(&before);
+            // The sensor is read again because a reset may have begun since `health` was read.
+            if has_changed && (health.is_resetting || health::is_resetting(pci)) {
+                return Ok(before);
+            }
         }
-        gpu.set_dies(nodes.iter().map(|node| u32::from(node.dies)).sum());
-        if gpu.partitioning == Partitioning::Compute {
-            modes::add_cuts(&mut gpu, &available.unwrap_or_default());
+        let gpu = described?;
+        self.last_seen.insert(pci.function.address, gpu.clone());
+        Ok(gpu)
+    }
+
+    fn describe(&self, pci: &PciGpu, kfd: &mut Reader) -> Result<Gpu, QueryError> {
+        let mut attributes = Attributes::read(pci)?;
+        if attributes.product_name.is_none() {
+            attributes.product_name = self.names.of(&self.host, pci);
         }
-        gpu
+        let nodes = kfd.nodes_of(&pci.function, attributes.mode.as_deref())?;
+        Ok(describe(&self.host, pci.function.clone(), attributes, &nodes))
+    }
+
+    /// `None` if another card is in the slot now, or the driver has taken the card afresh.
+    fn last_seen(&self, pci: &PciGpu) -> Option<Gpu> {
+        let before = self.last_seen.get(&pci.function.address)?.clone();
+        let has_same_node =
+            matches!(before.handle, Handle::Drm { render_minor, .. } if render_minor == pci.render_minor);
+        (before.pci == pci.function && has_same_node).then_some(before)
+    }
+
+    /// The GPUs that only KFD shows, as in a sandbox.
+    fn functions_off_the_bus(&self, findings: &Findings, kfd: &Reader) -> Vec<PciFunction> {
+        // Where the bus is in view, a node without a function on it is the remains of a GPU that has gone.
+        if self.host.shows_pci_bus() {
+            return Vec::new();
+        }
+        let mut functions = kfd.functions();
+        functions.retain(|function| !findings.gpus.contains_key(&function.address));
+        functions
+    }
+
+    fn observe_off_the_bus(&self, function: &PciFunction, kfd: &mut Reader) -> Observation {
+        let answer = kfd.nodes_of(function, None).map(|nodes| {
+            let gpu = describe(&self.host, function.clone(), Attributes::default(), &nodes);
+            Answer::new(gpu)
+        });
+        conclude(function.address, answer, Vec::new())
+    }
+
+    /// Tells each GPU that has other modes what would keep it from switching to them.
+    fn add_blocked_switches(&self, findings: &mut Findings) {
+        let processes = switch::processes(&self.host, &self.topology.gpu_ids());
+        for (&address, (_, observation)) in &mut findings.gpus {
+            if let Observation::Answered(answer) = observation
+                && !answer.gpu.cuts.is_empty()
+            {
+                answer.blocked_switch = self.switch.obstacle(&self.host, address, &processes);
+            }
+        }
+    }
+
+    /// What is remembered of a GPU does not hold once it has left its driver.
+    fn forget_all_but_driven(&self, findings: &Findings) {
+        let mut driven = BTreeSet::new();
+        for (&address, (function, observation)) in &findings.gpus {
+            let has_amdgpu = function.driver.as_deref().is_some_and(|driver| DRIVERS.contains(&driver));
+            // A GPU that only KFD shows names no driver, and answers all the same.
+            if has_amdgpu || matches!(observation, Observation::Answered(_)) {
+                driven.insert(address);
+            }
+        }
+        self.last_seen.retain(|address, _| driven.contains(address));
+        self.topology.forget_all_but(&driven);
     }
 }
 
-impl Backend for Amd {
-    fn survey(&self, wanted: &dyn Fn(&PciFunction) -> bool) -> Survey {
-        let mut last = lock(&self.last_survey);
-        let bus = self.host.bus(Vendor::Amd, &["amdgpu"], wanted);
-        let (mut survey, usable) = (bus.survey, [bus.usable, bus.virtual_functions].concat());
-        let mut nodes: BTreeMap<PciAddress, Vec<KfdNode>> = BTreeMap::new();
-        last.owners.clear();
-        for node in kfd::gpu_nodes(&self.host) {
-            let owner = owner(&node, &usable);
-            last.owners.extend(node.gpu_id.map(|id| (id, owner)));
-            nodes.entry(owner).or_default().push(node);
+impl VendorBackend for Amd {
+    fn survey(&self, attention: &dyn Fn(&PciFunction) -> Attention) -> Findings {
+        let scan = self.host.scan(Vendor::Amd, &DRIVERS, attention);
+        let mut kfd = self.topology.reader(&self.host, &self.changes);
+        let mut findings = self.observe_bus(scan, attention, &mut kfd);
+        for function in self.functions_off_the_bus(&findings, &kfd) {
+            let observation = match attention(&function) {
+                Attention::None => Observation::Untouched,
+                _ => self.observe_off_the_bus(&function, &mut kfd),
+            };
+            findings.add(function, observation);
         }
-        nodes.retain(|address, _| {
-            usable.iter().any(|pci| pci.function.address == *address)
-                || survey.present.iter().all(|pci| pci.address != *address)
-        });
+        self.add_blocked_switches(&mut findings);
+        self.forget_all_but_driven(&findings);
+        findings
+    }
 
-        for pci in &usable {
-            self.add_gpu(&mut survey, pci, &nodes.remove(&pci.function.address).unwrap_or_default(), &last.gpus);
-        }
-        // Where the bus is in view, a node without a function on it is the remains of a GPU that has gone.
-        if !self.host.shows_pci_bus() {
-            for (address, nodes) in nodes {
-                let function = PciFunction::new(address, Vendor::Amd, nodes.first().map_or(0, |node| node.device_id));
-                survey.present.push(function.clone());
-                survey.gpus.extend(wanted(&function).then(|| self.describe(function, None, &nodes)));
+    fn survey_one(&self, gpu: &PciFunction) -> Option<Observation> {
+        let scan = self.host.scan_one(gpu, &DRIVERS);
+        let mut kfd = self.topology.reader(&self.host, &self.changes);
+        let mut findings = self.observe_bus(scan, &|_| Attention::Full, &mut kfd);
+        for function in self.functions_off_the_bus(&findings, &kfd) {
+            if function.address == gpu.address {
+                let observation = self.observe_off_the_bus(&function, &mut kfd);
+                findings.add(function, observation);
             }
         }
-
-        let processes = switch::processes(&self.host, &last.owners);
-        for gpu in survey.gpus.iter().filter(|gpu| !gpu.cuts.is_empty()) {
-            survey.problems.extend(self.switch.obstacle(&self.host, gpu.pci.address, &processes));
-        }
-        last.gpus.clone_from(&survey.gpus);
-        survey
+        self.add_blocked_switches(&mut findings);
+        only_observation(&self.host, findings, gpu.address)
     }
 
     fn access(&self, device: &Device, limits: &Limits) -> Result<Access, Problem> {
-        // The 0 counts the GPUs that the container sees.
-        let mask =
-            limits.mask.iter().map(|mask| format!("HSA_CU_MASK=0:{}-{}", mask.start, mask.end.saturating_sub(1)));
-        Ok(Access { nodes: drm_nodes(&self.host, device)?, env: mask.collect(), ..Access::default() })
+        let mut access = Access { nodes: drm_nodes(&self.host, device)?, ..Access::default() };
+        if let Some(mask) = &limits.mask {
+            // The 0 is the GPU's index among those that the container sees.
+            access.env.push(format!("HSA_CU_MASK=0:{}-{}", mask.start, mask.end.saturating_sub(1)));
+        }
+        Ok(access)
     }
 
     fn usage(&self, gpus: &[&Gpu]) -> Vec<Usage> {
-        let clients = Clients::find(&self.host);
-        let usage = |gpu: &&Gpu| {
-            let device = device_file(&self.host, gpu, "");
-            let number = |name| sysfs::value::<u64>(device.join(name));
-            let of_system = number("mem_info_gtt_used").filter(|_| gpu.integrated).unwrap_or(0);
-            // The driver keeps these figures itself. For the rest it asks the card, which wakes it.
-            let at_rest = Usage {
-                gpu: gpu.pci.address,
-                utilization: Some(0.0),
-                memory_used: number("mem_info_vram_used").map(|own| own.saturating_add(of_system)),
-                processes: clients.of(gpu),
-                ..Usage::default()
-            };
-            if power::is_asleep(&device) {
-                return at_rest;
-            }
-            Usage {
-                utilization: number("gpu_busy_percent").map(|percent| percent as f64 / 100.0),
-                celsius: hwmon::celsius(&device),
-                watts: hwmon::watts(&device),
-                ..at_rest
-            }
-        };
-        gpus.iter().map(usage).collect()
+        usage::of(&self.host, gpus)
     }
 
     fn perform(&self, gpu: &Gpu, step: &Step) -> Result<(), Problem> {
         let Step::ComputeMode(mode) = step else { return Err(unknown_step(step)) };
-        let last = lock(&self.last_survey);
-        self.switch.set_mode(&self.host, gpu, mode, &last.owners)
+        let address = gpu.pci.address;
+        self.changes.make(address, || {
+            self.switch.set_mode(&self.host, address, mode, &self.topology.gpu_ids())?;
+            self.last_seen.remove(&address);
+            Ok(())
+        })
     }
-}
-
-/// The kernel puts a partition's index in the function bits of its address, but virtual functions have real ones.
-fn owner(node: &KfdNode, on_bus: &[PciGpu]) -> PciAddress {
-    let by_render_node = on_bus.iter().find(|pci| pci.render_minor.is_some() && pci.render_minor == node.render_minor);
-    by_render_node.map_or(PciAddress { function: 0, ..node.address }, |pci| pci.function.address)
 }

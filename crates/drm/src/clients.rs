@@ -25,18 +25,22 @@ struct Client {
 
 impl Clients {
     pub(crate) fn find(host: &Host) -> Self {
-        let (mut clients, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut clients = Vec::new();
+        let mut seen = BTreeSet::new();
         for (pid, process) in sysfs::numbered(host.local("/proc"), "") {
             for (fd, link) in sysfs::numbered(process.join("fd"), "") {
+                // The process may have closed the descriptor since, or ended.
                 let Ok(node) = fs::read_link(link) else { continue };
                 if !node.to_string_lossy().contains("/dev/dri/") || would_wake(host, &node) {
                     continue;
                 }
                 let info = Fields::read(process.join(format!("fdinfo/{fd}")));
+                let Some(function) = info.get::<PciAddress>("drm-pdev") else { continue };
+                let Some(id) = info.get::<u64>("drm-client-id") else { continue };
                 // A descriptor that was duplicated or inherited is still one client.
-                let identity = info.get("drm-pdev").zip(info.get::<u64>("drm-client-id"));
-                if let Some((function, _)) = identity.filter(|&identity| seen.insert(identity)) {
-                    let (local, system) = (resident(&info, LOCAL_REGIONS), resident(&info, SYSTEM_REGIONS));
+                if seen.insert((function, id)) {
+                    let local = resident(&info, LOCAL_REGIONS);
+                    let system = resident(&info, SYSTEM_REGIONS);
                     clients.push(Client { pid, function, local, system });
                 }
             }
@@ -44,13 +48,17 @@ impl Clients {
         Self(clients)
     }
 
-    /// Process ids with their bytes. An integrated GPU's memory is the system's.
+    /// The ids of the processes on a GPU or its partitions, each with its bytes of the GPU's memory.
     pub(crate) fn of(&self, gpu: &Gpu) -> Vec<(u32, u64)> {
-        let functions = || gpu.partitions.iter().flatten().filter_map(|part| part.address).chain([gpu.pci.address]);
-        let clients = self.0.iter().filter(|client| functions().any(|function| function == client.function));
-        clients
-            .map(|client| (client.pid, client.local.saturating_add(if gpu.integrated { client.system } else { 0 })))
-            .collect()
+        let mut functions = vec![gpu.pci.address];
+        functions.extend(gpu.partitions.iter().flatten().filter_map(|partition| partition.address));
+        let mut processes = Vec::new();
+        for client in self.0.iter().filter(|client| functions.contains(&client.function)) {
+            // An integrated GPU's memory is the system's.
+            let bytes = if gpu.integrated { client.local.saturating_add(client.system) } else { client.local };
+            processes.push((client.pid, bytes));
+        }
+        processes
     }
 }
 
@@ -62,22 +70,41 @@ fn would_wake(host: &Host, node: &Path) -> bool {
         Some((address, _)) => host.local(format!("/sys/bus/pci/devices/{address}")),
         None => host.local(format!("/sys/class/drm/{name}/device")),
     };
-    power::is_asleep(&device) && Fields::read(device.join("uevent")).get::<String>("DRIVER").as_deref() == Some("xe")
+    if !power::is_asleep(&device) {
+        return false;
+    }
+    let driver = Fields::read(device.join("uevent")).get::<String>("DRIVER");
+    driver.as_deref() == Some("xe")
 }
 
 /// Older amdgpu has only `drm-memory-…`, and newer has both.
 fn resident(info: &Fields, regions: [&str; 2]) -> u64 {
-    let total = |kind: &str| {
-        let names = regions.iter().flat_map(|region| ["", "0", "1"].map(|tile| format!("drm-{kind}-{region}{tile}")));
-        names.filter_map(|name| bytes(&info.get::<String>(&name)?)).reduce(u64::saturating_add)
-    };
-    total("resident").or_else(|| total("memory")).unwrap_or(0)
+    total(info, "resident", regions).or_else(|| total(info, "memory", regions)).unwrap_or(0)
+}
+
+/// The sum of the fields `drm-<kind>-<region>`, where a region's name may end in the number of its tile.
+fn total(info: &Fields, kind: &str, regions: [&str; 2]) -> Option<u64> {
+    let mut amounts = Vec::new();
+    for region in regions {
+        for tile in ["", "0", "1"] {
+            if let Some(amount) = info.get::<String>(&format!("drm-{kind}-{region}{tile}")) {
+                amounts.push(amount);
+            }
+        }
+    }
+    amounts.iter().filter_map(|amount| bytes(amount)).reduce(u64::saturating_add)
 }
 
 fn bytes(amount: &str) -> Option<u64> {
     let (number, unit) = amount.split_once(' ').unwrap_or((amount, ""));
-    let power = ["", "KiB", "MiB", "GiB"].iter().position(|name| *name == unit)?;
-    number.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
+    let factor = match unit {
+        "" => 1,
+        "KiB" => 1 << 10,
+        "MiB" => 1 << 20,
+        "GiB" => 1 << 30,
+        _ => return None,
+    };
+    number.parse::<u64>().ok()?.checked_mul(factor)
 }
 
 #[cfg(test)]

@@ -18,7 +18,12 @@ pub(crate) fn joules(device: &Path) -> Option<f64> {
 
 /// Which channel a card has differs between chips and kernels.
 fn first_of(device: &Path, channels: [&str; 2]) -> Option<f64> {
-    let sensors = sysfs::numbered(device.join("hwmon"), "hwmon");
-    let mut files = sensors.iter().flat_map(|(_, dir)| channels.map(|channel| dir.join(channel)));
-    files.find_map(sysfs::value::<i64>).map(|value| value as f64)
+    for (_, dir) in sysfs::numbered(device.join("hwmon"), "hwmon") {
+        for channel in channels {
+            if let Some(value) = sysfs::value::<i64>(dir.join(channel)) {
+                return Some(value as f64);
+            }
+        }
+    }
+    None
 }

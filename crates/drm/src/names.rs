@@ -1,9 +1,8 @@
 //! Product names, for cards that do not state their own.
 
-use std::{collections::HashMap, sync::Mutex};
-
+use dashmap::DashMap;
 use gpudra_host::{Host, PciGpu, sysfs};
-use gpudra_model::{Vendor, lock};
+use gpudra_model::{PciId, Vendor};
 
 /// The last of each list is where gpudra's image keeps a copy, for hosts that have none.
 const AMDGPU_IDS: [&str; 3] =
@@ -14,39 +13,67 @@ type DeviceAndRevision = (u16, Option<u32>);
 
 /// Remembers its answers, because `pci.ids` is too large to read at every survey.
 #[derive(Default)]
-pub(crate) struct ProductNames(Mutex<HashMap<DeviceAndRevision, Option<String>>>);
+pub(crate) struct ProductNames(DashMap<DeviceAndRevision, Option<String>>);
 
 impl ProductNames {
     pub(crate) fn of(&self, host: &Host, gpu: &PciGpu) -> Option<String> {
-        let (id, revision) = (gpu.function.id, sysfs::hex(gpu.dir.join("revision")));
-        let look_up = || {
-            let trees = [host, &Host::new("/", "/")];
-            let texts = |paths: [&'static str; 3]| {
-                trees.into_iter().flat_map(move |tree| paths.into_iter().filter_map(|path| tree.read(path)))
-            };
-            let marketing_name = revision
-                .filter(|_| gpu.function.vendor == Vendor::Amd)
-                .and_then(|revision| texts(AMDGPU_IDS).find_map(|text| in_amdgpu_ids(&text, id.device, revision)));
-            marketing_name.or_else(|| texts(PCI_IDS).find_map(|text| in_pci_ids(&text, id.vendor, id.device)))
-        };
-        let mut known = lock(&self.0);
-        known.entry((id.device, revision)).or_insert_with(look_up).clone()
+        let revision = sysfs::hex(gpu.dir.join("revision"));
+        let key = (gpu.function.id.device, revision);
+        if let Some(name) = self.0.get(&key) {
+            return name.clone();
+        }
+        let name = look_up(host, gpu.function.id, revision);
+        self.0.insert(key, name.clone());
+        name
     }
 }
 
-fn in_amdgpu_ids(text: &str, device: u16, revision: u32) -> Option<String> {
-    text.lines().find_map(|line| {
-        let mut fields = line.splitn(3, ',').map(str::trim);
-        let mut number = || u32::from_str_radix(fields.next()?, 16).ok();
-        ((number()?, number()?) == (device.into(), revision)).then(|| fields.next().map(str::to_owned))?
-    })
+fn look_up(host: &Host, id: PciId, revision: Option<u32>) -> Option<String> {
+    // AMD's own list has the names under which its cards are sold.
+    if id.vendor == Vendor::Amd.pci_vendor()
+        && let Some(revision) = revision
+        && let Some(name) = search(host, &AMDGPU_IDS, |text| in_amdgpu_ids(text, id.device, revision))
+    {
+        return Some(name);
+    }
+    search(host, &PCI_IDS, |text| in_pci_ids(text, id.vendor, id.device))
 }
 
+/// Tries each of `paths` on the host, and then in gpudra's own image.
+fn search(host: &Host, paths: &[&str], find: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let image = Host::new("/", "/");
+    for tree in [host, &image] {
+        for path in paths {
+            if let Some(name) = tree.read(path).and_then(|text| find(&text)) {
+                return Some(name);
+            }
+        }
+    }
+    None
+}
+
+/// Each line is `device, revision, name`, with the numbers in hex.
+fn in_amdgpu_ids(text: &str, device: u16, revision: u32) -> Option<String> {
+    for line in text.lines() {
+        let fields: Vec<_> = line.splitn(3, ',').map(str::trim).collect();
+        if let [its_device, its_revision, name] = fields[..]
+            && u16::from_str_radix(its_device, 16) == Ok(device)
+            && u32::from_str_radix(its_revision, 16) == Ok(revision)
+        {
+            return Some(name.to_owned());
+        }
+    }
+    None
+}
+
+/// A vendor's line is followed by those of its devices, which start with a tab.
 fn in_pci_ids(text: &str, vendor: u16, device: u16) -> Option<String> {
-    let (vendor, device) = (format!("{vendor:04x} "), format!("\t{device:04x} "));
-    let from_vendor = text.lines().skip_while(|line| !line.starts_with(&vendor)).skip(1);
-    let mut devices = from_vendor.take_while(|line| line.starts_with(['\t', '#']));
-    devices.find_map(|line| line.strip_prefix(&device)).map(|name| name.trim().to_owned())
+    let vendor_prefix = format!("{vendor:04x} ");
+    let device_prefix = format!("\t{device:04x} ");
+    let after_vendor = text.lines().skip_while(|line| !line.starts_with(&vendor_prefix)).skip(1);
+    let mut devices = after_vendor.take_while(|line| line.starts_with(['\t', '#']));
+    let name = devices.find_map(|line| line.strip_prefix(&device_prefix))?;
+    Some(name.trim().to_owned())
 }
 
 #[cfg(test)]

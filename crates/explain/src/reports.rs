@@ -2,50 +2,67 @@
 
 use std::collections::BTreeMap;
 
-use gpudra_controller::problem_in;
-use gpudra_model::Problem;
+use gpudra_controller::{ProblemEvent, ProblemReport};
 use k8s_openapi::{
-    api::core::v1::{Event, Pod},
+    api::core::v1::{ContainerState, Event, Pod},
     jiff::Timestamp,
 };
 
-use crate::Snapshot;
+use crate::snapshot::Snapshot;
 
 /// The problems that have begun and not ended, by node.
-pub(crate) fn open_problems(snapshot: &Snapshot) -> BTreeMap<&str, Vec<Problem>> {
-    // A gpudra tells of its problems afresh when it starts, and never of the end of those before.
-    let mut starts = BTreeMap::new();
-    for (node, start) in snapshot.drivers.iter().flatten().filter_map(|pod| node_of(pod).zip(start_of(pod))) {
-        starts.entry(node).and_modify(|first| *first = start.min(*first)).or_insert(start);
-    }
-    let time = |event: &Event| event.last_timestamp.as_ref().map(|time| time.0);
+pub(crate) fn open_problems(snapshot: &Snapshot) -> BTreeMap<&str, Vec<ProblemReport>> {
+    let starts = earliest_starts(snapshot);
     let mut events: Vec<_> = snapshot.events.iter().collect();
-    events
-        .sort_by_key(|event| event.metadata.resource_version.as_ref().and_then(|version| version.parse::<u128>().ok()));
+    // Timestamps have whole seconds, which is too coarse to order the Events by.
+    events.sort_by_key(|event| resource_version(event));
 
-    let mut open = BTreeMap::<_, Vec<Problem>>::new();
+    let mut open = BTreeMap::<_, Vec<ProblemReport>>::new();
     for event in events {
-        let Some((node, (problem, is_over))) = event.involved_object.name.as_deref().zip(problem_in(event)) else {
-            continue;
-        };
+        let Some(node) = event.involved_object.name.as_deref() else { continue };
+        let Some(ProblemEvent { problem, is_over, .. }) = ProblemEvent::read(event) else { continue };
         let problems = open.entry(node).or_default();
-        problems.retain(|other| (other.reason, other.gpu) != (problem.reason, problem.gpu));
-        problems.extend((!is_over && time(event) >= starts.get(node).copied()).then_some(problem));
+        problems.retain(|other| !other.is_same_matter(&problem));
+        // A gpudra tells of its own problems when it starts, and never says that those of its predecessor are over.
+        let is_from_predecessor = event.last_timestamp.as_ref().map(|time| time.0) < starts.get(node).copied();
+        if !is_over && !is_from_predecessor {
+            problems.push(problem);
+        }
     }
     open.retain(|_, problems| !problems.is_empty());
     open
 }
 
 /// The nodes that have gpudra pods and no Ready one, each with the state of such a pod.
-pub(crate) fn unready(snapshot: &Snapshot) -> BTreeMap<&str, String> {
-    let pods = || snapshot.drivers.iter().flatten().filter_map(|pod| Some((node_of(pod)?, pod)));
-    let mut unready: BTreeMap<_, _> = pods().map(|(node, pod)| (node, state_of(pod))).collect();
-    pods().filter(|(_, pod)| is_ready(pod)).for_each(|(node, _)| drop(unready.remove(node)));
+pub(crate) fn unready_nodes(snapshot: &Snapshot) -> BTreeMap<&str, String> {
+    let mut unready: BTreeMap<_, _> = driver_pods(snapshot).map(|(node, pod)| (node, describe_unready(pod))).collect();
+    for (node, pod) in driver_pods(snapshot) {
+        if is_ready(pod) {
+            unready.remove(node);
+        }
+    }
     unready
 }
 
-pub(crate) fn node_of(pod: &Pod) -> Option<&str> {
-    pod.spec.as_ref()?.node_name.as_deref()
+/// gpudra's pods, each with its node.
+pub(crate) fn driver_pods(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &Pod)> {
+    snapshot.drivers.iter().flatten().filter_map(|pod| Some((pod.spec.as_ref()?.node_name.as_deref()?, pod)))
+}
+
+/// When the oldest gpudra that still runs on each node started. There are two during a rolling update.
+fn earliest_starts(snapshot: &Snapshot) -> BTreeMap<&str, Timestamp> {
+    let mut starts = BTreeMap::new();
+    for (node, pod) in driver_pods(snapshot) {
+        if let Some(start) = container_state(pod).and_then(|state| state.running.as_ref()?.started_at.as_ref()) {
+            let earliest = starts.entry(node).or_insert(start.0);
+            *earliest = start.0.min(*earliest);
+        }
+    }
+    starts
+}
+
+fn resource_version(event: &Event) -> Option<u128> {
+    event.metadata.resource_version.as_ref()?.parse().ok()
 }
 
 fn is_ready(pod: &Pod) -> bool {
@@ -53,18 +70,15 @@ fn is_ready(pod: &Pod) -> bool {
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
-fn start_of(pod: &Pod) -> Option<Timestamp> {
-    let container = pod.status.as_ref()?.container_statuses.as_ref()?.first()?;
-    Some(container.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0)
+fn container_state(pod: &Pod) -> Option<&ContainerState> {
+    pod.status.as_ref()?.container_statuses.as_ref()?.first()?.state.as_ref()
 }
 
-fn state_of(pod: &Pod) -> String {
-    let waiting =
-        || pod.status.as_ref()?.container_statuses.as_ref()?.first()?.state.as_ref()?.waiting.as_ref()?.reason.clone();
-    let [namespace, name] =
-        [&pod.metadata.namespace, &pod.metadata.name].map(|text| text.as_deref().unwrap_or_default());
-    format!(
-        "its pod {namespace}/{name} is {}",
-        waiting().map_or_else(|| "not Ready".into(), |reason| format!("in {reason}"))
-    )
+fn describe_unready(pod: &Pod) -> String {
+    let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
+    let name = pod.metadata.name.as_deref().unwrap_or_default();
+    match container_state(pod).and_then(|state| state.waiting.as_ref()?.reason.as_ref()) {
+        Some(reason) => format!("its pod {namespace}/{name} is in {reason}"),
+        None => format!("its pod {namespace}/{name} is not Ready"),
+    }
 }

@@ -4,13 +4,14 @@ mod source;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use k8s_openapi::api::resource::v1::DeviceAttribute;
 use kube_cel::{
     KubeCelExt,
-    cel::{Context, ExecutionError, IdedExpr, Value, parser::Parser},
+    cel::{Context, ExecutionError, IdedExpr, ParseErrors, Value, parser::Parser},
 };
 
 pub(crate) use self::source::terms;
-use crate::market::Offer;
+use crate::catalog::PublishedDevice;
 
 pub(crate) struct Evaluator {
     context: Context<'static>,
@@ -20,25 +21,29 @@ pub(crate) struct Evaluator {
 
 pub(crate) struct Selector {
     tree: IdedExpr,
-    /// The scheduler answers with an empty map for a domain that a device lacks.
+    /// The domains that it may read. The scheduler answers with an empty map for one that a device lacks.
     domains: BTreeSet<String>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Failure {
+/// Only a missing key is sure to fail in the scheduler too, whose CEL knows more than this one.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SelectorError {
+    #[error("there is no key {0}")]
     MissingKey(String),
-    /// The scheduler's CEL may well understand it.
-    NotUnderstood(String),
+    #[error("{}", .0.errors.first().map_or("", |error| &error.msg))]
+    Syntax(#[source] ParseErrors),
+    #[error("it is neither true nor false")]
+    NotBoolean,
+    #[error(transparent)]
+    Evaluation(ExecutionError),
 }
 
 impl Selector {
-    pub(crate) fn new(expression: &str) -> Result<Self, String> {
-        let tree = Parser::new().enable_optional_syntax(true).parse(&source::portable(expression));
-        let tree = tree.map_err(|errors| errors.errors.first().map(|error| error.msg.clone()).unwrap_or_default())?;
-        Ok(Self {
-            tree,
-            domains: expression.split(['"', '\'']).filter(|text| text.contains('.')).map(Into::into).collect(),
-        })
+    pub(crate) fn new(expression: &str) -> Result<Self, SelectorError> {
+        let parser = Parser::new().enable_optional_syntax(true);
+        let tree = parser.parse(&source::portable(expression)).map_err(SelectorError::Syntax)?;
+        let domains = expression.split(['"', '\'']).filter(|text| text.contains('.')).map(Into::into).collect();
+        Ok(Self { tree, domains })
     }
 }
 
@@ -47,44 +52,49 @@ impl Evaluator {
         Self { context: Context::default().with_all(), constants: HashMap::new() }
     }
 
-    pub(crate) fn matches(&mut self, selector: &Selector, offer: &Offer) -> Result<bool, Failure> {
-        let device = self.device(offer, &selector.domains);
+    pub(crate) fn matches(&mut self, selector: &Selector, device: &PublishedDevice) -> Result<bool, SelectorError> {
+        let variable = self.device_variable(device, &selector.domains);
         let mut scope = self.context.new_inner_scope();
-        scope.add_variable_from_value("device", device);
+        scope.add_variable_from_value("device", variable);
         match Value::resolve(&selector.tree, &scope) {
             Ok(Value::Bool(matches)) => Ok(matches),
-            Ok(_) => Err(Failure::NotUnderstood("it is neither true nor false".into())),
-            Err(ExecutionError::NoSuchKey(key)) => Err(Failure::MissingKey(key.to_string())),
-            Err(error) => Err(Failure::NotUnderstood(error.to_string())),
+            Ok(_) => Err(SelectorError::NotBoolean),
+            Err(ExecutionError::NoSuchKey(key)) => Err(SelectorError::MissingKey(key.to_string())),
+            Err(error) => Err(SelectorError::Evaluation(error)),
         }
     }
 
-    fn device(&mut self, offer: &Offer, domains: &BTreeSet<String>) -> Value {
-        let device = offer.device;
-        let attributes = device.attributes.iter().flatten().map(|(name, value)| {
-            let plain =
-                value.string.clone().map(Value::from).or(value.int.map(Value::Int)).or(value.bool.map(Value::Bool));
-            (name, plain.unwrap_or_else(|| self.constant("semver", value.version.as_deref().unwrap_or_default())))
-        });
-        let attributes = by_domain(offer.driver, domains, attributes);
-        let capacity =
-            device.capacity.iter().flatten().map(|(name, amount)| (name, self.constant("quantity", &amount.value.0)));
+    fn device_variable(&mut self, device: &PublishedDevice, domains: &BTreeSet<String>) -> Value {
+        let attributes = device.spec.attributes.iter().flatten().map(|(name, value)| (name, self.attribute(value)));
+        let attributes = by_domain(device.driver, domains, attributes);
+        let capacity = device.spec.capacity.iter().flatten();
+        let capacity = capacity.map(|(name, amount)| (name, self.constant("quantity", &amount.value.0)));
         let fields = [
-            ("driver", offer.driver.to_owned().into()),
-            ("allowMultipleAllocations", Value::Bool(device.allow_multiple_allocations == Some(true))),
+            ("driver", device.driver.to_owned().into()),
+            ("allowMultipleAllocations", Value::Bool(device.spec.allow_multiple_allocations == Some(true))),
             ("attributes", attributes),
-            ("capacity", by_domain(offer.driver, domains, capacity)),
+            ("capacity", by_domain(device.driver, domains, capacity)),
         ];
         HashMap::from(fields).into()
     }
 
+    fn attribute(&mut self, attribute: &DeviceAttribute) -> Value {
+        match attribute {
+            DeviceAttribute { string: Some(text), .. } => text.clone().into(),
+            DeviceAttribute { int: Some(number), .. } => Value::Int(*number),
+            DeviceAttribute { bool: Some(flag), .. } => Value::Bool(*flag),
+            DeviceAttribute { version, .. } => self.constant("semver", version.as_deref().unwrap_or_default()),
+        }
+    }
+
+    /// The library makes versions and quantities only by evaluating a call. One that it refuses becomes null, so that
+    /// it fails only the selectors that read it.
     fn constant(&mut self, function: &str, text: &str) -> Value {
-        let make =
-            |call: &String| Parser::new().parse(call).ok().and_then(|tree| Value::resolve(&tree, &self.context).ok());
-        self.constants
-            .entry(format!("{function}({text:?})"))
-            .or_insert_with_key(|call| make(call).unwrap_or(Value::Null))
-            .clone()
+        let evaluate = |call: &String| match Parser::new().parse(call) {
+            Ok(tree) => Value::resolve(&tree, &self.context).unwrap_or(Value::Null),
+            Err(_) => Value::Null,
+        };
+        self.constants.entry(format!("{function}({text:?})")).or_insert_with_key(evaluate).clone()
     }
 }
 
@@ -101,7 +111,7 @@ fn by_domain<'a>(driver: &str, domains: &BTreeSet<String>, values: impl Iterator
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Snapshot, market::Market};
+    use crate::{catalog::Catalog, snapshot::Snapshot};
 
     #[test]
     fn selectors_as_people_write_them_give_the_schedulers_answers() {
@@ -112,7 +122,7 @@ mod tests {
         let spec = serde_json::json!({"driver": "x.y", "pool": {"name": "p", "generation": 1}, "devices": [device]});
         let slices = vec![serde_json::from_value(serde_json::json!({"spec": spec})).unwrap()];
         let snapshot = Snapshot { slices, claims: Ok(Vec::new()), events: Vec::new(), drivers: None };
-        let missing = |key: &str| Err(Failure::MissingKey(key.into()));
+        let missing = |key: &str| Err(Some(key.to_owned()));
         for (expression, expected) in [
             ("device.driver == 'x.y' && device.attributes['a.b'].bus == 3", Ok(true)),
             ("device.capacity['x.y'].memory.compareTo(quantity('80Gi')) >= 0", Ok(false)),
@@ -126,7 +136,11 @@ mod tests {
             ("device.attributes['other.io']['arch'] == 'ada'", missing("arch")),
         ] {
             let verdict =
-                Evaluator::new().matches(&Selector::new(expression).unwrap(), &Market::new(&snapshot).offers[0]);
+                Evaluator::new().matches(&Selector::new(expression).unwrap(), &Catalog::new(&snapshot).devices[0]);
+            let verdict = verdict.map_err(|error| match error {
+                SelectorError::MissingKey(key) => Some(key),
+                _ => None,
+            });
             assert_eq!(verdict, expected, "{expression}");
         }
     }

@@ -3,13 +3,13 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use gpudra_controller::results_on;
-use gpudra_model::{PciAddress, Problem, Share};
+use gpudra_model::{PciAddress, Share};
 use serde::Serialize;
 
 use crate::{
-    Snapshot,
-    market::{Holding, Market, Offer, Used, amount, holders},
+    catalog::{Allocation, Catalog, PublishedDevice, Used, amount, users_of},
     reports,
+    snapshot::Snapshot,
 };
 
 #[derive(Default, Serialize)]
@@ -47,111 +47,137 @@ impl GpuStatus {
     pub const HEALTHY: &str = "Healthy";
 }
 
-pub fn status(snapshot: &Snapshot) -> Vec<NodeStatus> {
-    let market = Market::new(snapshot);
-    let place = |offer: &Offer<'_>| {
-        offer.node.map(str::to_owned).zip(PciAddress::from_device_name(&offer.device.name)).filter(|_| offer.is_ours)
-    };
-    let mut gpus = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
-    for offer in &market.offers {
-        place(offer).into_iter().for_each(|place| gpus.entry(place).or_default().0.push(offer));
-    }
-    for holding in &market.holdings {
-        place(&market.offers[holding.offer])
-            .into_iter()
-            .for_each(|place| gpus.entry(place).or_default().1.push(holding));
-    }
+/// What the slices and the claims show of one GPU.
+#[derive(Default)]
+struct PublishedGpu<'a> {
+    devices: Vec<&'a PublishedDevice<'a>>,
+    allocations: Vec<&'a Allocation<'a>>,
+}
 
-    let (mut nodes, used) = (BTreeMap::<String, NodeStatus>::new(), market.used());
-    for ((node, gpu), (offers, holdings)) in gpus {
-        let used = used.get(&Some(node.as_str())).cloned().unwrap_or_default();
-        nodes.entry(node).or_default().gpus.push(published(&market, gpu, offers, &holdings, used));
+pub fn status(snapshot: &Snapshot) -> Vec<NodeStatus> {
+    let catalog = Catalog::new(snapshot);
+    let used_by_node = catalog.used_by_node();
+    let mut nodes = BTreeMap::<&str, NodeStatus>::new();
+    for ((node, address), gpu) in published_gpus(&catalog) {
+        let used = used_by_node.get(&Some(node)).cloned().unwrap_or_default();
+        nodes.entry(node).or_default().gpus.push(gpu.status(address, &catalog, used));
     }
-    for (name, state) in reports::unready(snapshot) {
-        nodes.entry(name.into()).or_default().problems.push(format!("gpudra is not ready: {state}."));
+    for (node, state) in reports::unready_nodes(snapshot) {
+        nodes.entry(node).or_default().problems.push(format!("gpudra is not ready: {state}."));
     }
     for (name, problems) in reports::open_problems(snapshot) {
-        let node = nodes.entry(name.into()).or_default();
+        let node = nodes.entry(name).or_default();
         for problem in problems {
-            let is_shown = |gpu: &GpuStatus| node.gpus.iter().any(|shown| shown.name == gpu.name);
-            node.gpus.extend(withdrawn(snapshot, name, &problem).filter(|gpu| !is_shown(gpu)));
-            node.problems.push(format!("{}: {problem}", problem.reason.name()));
+            if let Some(gpu) = problem.gpu
+                && !node.gpus.iter().any(|shown| shown.name == gpu.gpu_name())
+            {
+                node.gpus.push(withdrawn_gpu(snapshot, name, gpu, &problem.reason));
+            }
+            node.problems.push(format!("{}: {problem}", problem.reason));
         }
         node.gpus.sort_by(|one, other| one.name.cmp(&other.name));
     }
-    nodes.into_iter().map(|(name, node)| NodeStatus { name, ..node }).collect()
+    nodes.into_iter().map(|(name, node)| NodeStatus { name: name.into(), ..node }).collect()
 }
 
-fn published(
-    market: &Market,
-    gpu: PciAddress,
-    mut offers: Vec<&Offer>,
-    holdings: &[&Holding],
-    mut used: Used,
-) -> GpuStatus {
-    let memory_of = |offer: &Offer| offer.capacity("memory").unwrap_or(0);
-    let held = |holding: &&Holding| {
-        let offer = &market.offers[holding.offer];
-        let consumed = holding.consumed.and_then(|consumed| consumed.get("memory")).map(amount);
-        Part {
-            device: offer.device.name.clone(),
-            memory: consumed.unwrap_or(memory_of(offer)),
-            pods: holders(holding.claim),
-        }
+/// gpudra's GPUs, by node and address.
+fn published_gpus<'a>(catalog: &'a Catalog<'a>) -> BTreeMap<(&'a str, PciAddress), PublishedGpu<'a>> {
+    let key_of = |device: &PublishedDevice<'a>| {
+        if device.is_ours { device.node.zip(PciAddress::from_device_name(&device.spec.name)) } else { None }
     };
-    let mut parts: Vec<_> = holdings.iter().map(held).collect();
-    parts.sort_by(|one, other| one.device.cmp(&other.device));
+    let mut gpus = BTreeMap::<_, PublishedGpu>::new();
+    for device in &catalog.devices {
+        if let Some(key) = key_of(device) {
+            gpus.entry(key).or_default().devices.push(device);
+        }
+    }
+    for allocation in &catalog.allocations {
+        if let Some(key) = key_of(catalog.device_of(allocation)) {
+            gpus.entry(key).or_default().allocations.push(allocation);
+        }
+    }
+    gpus
+}
 
-    offers.sort_by_key(|offer| (!offer.device.name.contains("-share"), Reverse(memory_of(offer))));
-    for offer in &offers {
-        let free = |memory| Part { device: offer.device.name.clone(), memory, pods: Vec::new() };
-        let theirs = || parts.iter().filter(|part| part.device == offer.device.name);
-        let shares =
-            offer.capacity("shares").map(|all| all.min(Share::MOST.into()).saturating_sub(theirs().count() as u64));
-        let memory_left = memory_of(offer).saturating_sub(theirs().map(|part| part.memory).sum());
-        let (after, is_begun) = (market.take(&used, offer, None), theirs().next().is_some());
-        match shares {
-            Some(shares) if after.is_some() || is_begun => {
-                parts.extend((0..shares).map(|_| free(memory_left / shares)))
+impl PublishedGpu<'_> {
+    fn status(mut self, address: PciAddress, catalog: &Catalog, used: Used) -> GpuStatus {
+        // The free room is shown as shares where the GPU has any, and otherwise as the largest devices that fit.
+        self.devices.sort_by_key(|device| (!device.spec.name.contains("-share"), Reverse(memory_of(device))));
+        let mut parts = self.held_parts(catalog);
+        let free_parts = self.free_parts(catalog, &parts, used);
+        let free_memory = total_memory(&free_parts);
+        parts.extend(free_parts);
+
+        let largest_device = self.devices.iter().map(|device| memory_of(device)).max().unwrap_or(0);
+        let taint_reason = self.taint_reason();
+        GpuStatus {
+            name: address.gpu_name(),
+            model: self.devices.iter().find_map(|it| it.attribute("productName").or_else(|| it.attribute("model"))),
+            memory: total_memory(&parts).max(largest_device),
+            free_memory: if taint_reason.is_some() { 0 } else { free_memory },
+            health: taint_reason.unwrap_or(GpuStatus::HEALTHY).into(),
+            parts,
+        }
+    }
+
+    fn held_parts(&self, catalog: &Catalog) -> Vec<Part> {
+        let mut parts = Vec::new();
+        for allocation in &self.allocations {
+            let device = catalog.device_of(allocation);
+            let consumed = allocation.consumed.and_then(|consumed| consumed.get("memory")).map(amount);
+            let memory = consumed.unwrap_or(memory_of(device));
+            parts.push(Part { device: device.spec.name.clone(), memory, pods: users_of(allocation.claim) });
+        }
+        parts.sort_by(|one, other| one.device.cmp(&other.device));
+        parts
+    }
+
+    /// Takes each device in turn that still fits beside those before it.
+    fn free_parts(&self, catalog: &Catalog, held: &[Part], mut used: Used) -> Vec<Part> {
+        let mut parts = Vec::new();
+        for device in &self.devices {
+            let held: Vec<_> = held.iter().filter(|part| part.device == device.spec.name).collect();
+            let memory_left = memory_of(device).saturating_sub(total_memory(held.iter().copied()));
+            let used_with_it = catalog.take(&used, device, None);
+            let count = match device.capacity("shares") {
+                Some(shares) if used_with_it.is_some() || !held.is_empty() => {
+                    shares.min(Share::MOST.into()).saturating_sub(held.len() as u64)
+                }
+                None if used_with_it.is_some() => 1,
+                _ => 0,
+            };
+            for _ in 0..count {
+                parts.push(Part { device: device.spec.name.clone(), memory: memory_left / count, pods: Vec::new() });
             }
-            _ => parts.extend(after.is_some().then(|| free(memory_left))),
+            used = used_with_it.unwrap_or(used);
         }
-        used = after.unwrap_or(used);
+        parts
     }
 
-    let taint = offers
-        .iter()
-        .flat_map(|offer| offer.device.taints.iter().flatten())
-        .filter(|taint| taint.effect != "None")
-        .max_by_key(|taint| &taint.key);
-    let total = |is_counted: fn(&&Part) -> bool| {
-        parts.iter().filter(is_counted).map(|part| part.memory).fold(0, u64::saturating_add)
-    };
-    GpuStatus {
-        name: gpu.gpu_name(),
-        model: offers.iter().find_map(|offer| offer.attribute("productName").or_else(|| offer.attribute("model"))),
-        health: taint.map_or(GpuStatus::HEALTHY.into(), |taint| taint.value.clone().unwrap_or(taint.key.clone())),
-        memory: total(|_| true).max(offers.iter().map(|offer| memory_of(offer)).max().unwrap_or(0)),
-        free_memory: if taint.is_some() { 0 } else { total(|part| part.pods.is_empty()) },
-        parts,
+    fn taint_reason(&self) -> Option<&str> {
+        let taints = self.devices.iter().flat_map(|device| device.spec.taints.iter().flatten());
+        let taint = taints.filter(|taint| taint.effect != "None").max_by_key(|taint| &taint.key)?;
+        Some(taint.value.as_ref().unwrap_or(&taint.key))
     }
+}
+
+fn memory_of(device: &PublishedDevice) -> u64 {
+    device.capacity("memory").unwrap_or(0)
+}
+
+fn total_memory<'a>(parts: impl IntoIterator<Item = &'a Part>) -> u64 {
+    parts.into_iter().map(|part| part.memory).fold(0, u64::saturating_add)
 }
 
 /// Without device taints, a GPU that takes no new claims is known only from Events, and from the claims that have it.
-fn withdrawn(snapshot: &Snapshot, node: &str, problem: &Problem) -> Option<GpuStatus> {
-    let (gpu, mut parts) = (problem.gpu?, Vec::new());
+fn withdrawn_gpu(snapshot: &Snapshot, node: &str, gpu: PciAddress, reason: &str) -> GpuStatus {
+    let mut parts = Vec::new();
     for claim in snapshot.claims.iter().flatten() {
-        let results = results_on(node, claim)
-            .map(|(_, result)| result)
-            .filter(|result| PciAddress::from_device_name(&result.device) == Some(gpu));
-        parts.extend(results.map(|result| Part { device: result.device.clone(), memory: 0, pods: holders(claim) }));
+        for (_, result) in results_on(node, claim) {
+            if PciAddress::from_device_name(&result.device) == Some(gpu) {
+                parts.push(Part { device: result.device.clone(), memory: 0, pods: users_of(claim) });
+            }
+        }
     }
-    Some(GpuStatus {
-        name: gpu.gpu_name(),
-        model: None,
-        health: problem.reason.name().into(),
-        memory: 0,
-        free_memory: 0,
-        parts,
-    })
+    GpuStatus { name: gpu.gpu_name(), model: None, health: reason.into(), memory: 0, free_memory: 0, parts }
 }

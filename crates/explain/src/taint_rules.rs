@@ -29,10 +29,12 @@ impl TaintRule {
         };
         let fits = |wanted: &Option<String>, name: &String| wanted.as_ref().is_none_or(|wanted| wanted == name);
         for spec in slices.iter_mut().map(|slice| &mut slice.spec) {
-            let is_in_scope = fits(&selector.driver, &spec.driver) && fits(&selector.pool, &spec.pool.name);
-            let devices =
-                spec.devices.iter_mut().flatten().filter(|device| is_in_scope && fits(&selector.device, &device.name));
-            devices.for_each(|device| device.taints.get_or_insert_default().push(self.taint.clone()));
+            if !fits(&selector.driver, &spec.driver) || !fits(&selector.pool, &spec.pool.name) {
+                continue;
+            }
+            for device in spec.devices.iter_mut().flatten().filter(|device| fits(&selector.device, &device.name)) {
+                device.taints.get_or_insert_default().push(self.taint.clone());
+            }
         }
     }
 }

@@ -1,26 +1,19 @@
 //! The way to the API server.
 
 use anyhow::{Context, Result};
-use gpudra_controller::{list_objects, request};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::{
-    Api, Client, Config, Resource,
-    api::ListParams,
+    Client, Config,
     client::{ConfigExt, retry::RetryPolicy},
     config::{KubeConfigOptions, Kubeconfig},
 };
-use serde::de::DeserializeOwned;
 use tower::{BoxError, ServiceBuilder};
 
 use crate::cli::ClusterArgs;
-
-/// The label of the chart's driver pods.
-pub(crate) const OWN_PODS: &str = "app.kubernetes.io/name=gpudra";
-const PAGE: u32 = 500;
 
 pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -64,20 +57,4 @@ fn direct_client(config: &Config) -> Result<Client> {
         .map_err(BoxError::from)
         .service(legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector));
     Ok(Client::new(service, &config.default_namespace))
-}
-
-/// Page by page.
-pub(crate) async fn list<K>(api: Api<K>, which: ListParams) -> Result<Vec<K>, String>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned,
-{
-    let (mut page, mut all) = (which.limit(PAGE), Vec::new());
-    loop {
-        let listed = request(&format!("list {}", K::plural(&())), list_objects(&api, &page)).await?;
-        all.extend(listed.items);
-        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            return Ok(all);
-        }
-    }
 }

@@ -3,13 +3,15 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use gpudra_model::{Cluster, Device, Features, Inventory, Limits, Problem, Surface, Value};
+use gpudra_kubelet_plugin::Stored;
+use gpudra_model::{Cluster, Device, Features, HealthLog, Inventory, Limits, Problem, Surface, Value};
+use gpudra_node::{Backends, load_policy};
 use serde_json::{Map, json};
 
 use crate::{
     cli::{DevicesArgs, DevicesFormat, Gate},
     machine::{Machine, host_name},
-    policy_file, terminal,
+    terminal,
 };
 
 pub(crate) fn main(args: &DevicesArgs) -> Result<()> {
@@ -19,9 +21,10 @@ pub(crate) fn main(args: &DevicesArgs) -> Result<()> {
         counters: args.gates.contains(&Gate::DRAPartitionableDevices),
         consumable_capacity: args.gates.contains(&Gate::DRAConsumableCapacity),
     };
-    let policy = args.machine.config.as_deref().map(policy_file::load).transpose()?.unwrap_or_default();
+    let policy = args.machine.config.as_deref().map(load_policy).transpose()?.unwrap_or_default();
     let machine = Machine::for_a_preview(&args.machine)?;
-    let mut inventory = machine.look(policy, Cluster { features, ..Cluster::default() }, None).inventory();
+    let cluster = Cluster { features, ..Cluster::default() };
+    let mut inventory = machine.look(policy, cluster, HealthLog::default(), &Stored::default()).inventory();
     let text = match args.output {
         DevicesFormat::Table if inventory.offered().next().is_none() => "No usable GPUs.".into(),
         DevicesFormat::Table => table(&inventory),
@@ -31,7 +34,9 @@ pub(crate) fn main(args: &DevicesArgs) -> Result<()> {
             let node = args.node_name.clone().unwrap_or_else(host_name);
             let mut slices = gpudra_controller::resource_slices(&node, &inventory);
             // kubectl refuses an empty list.
-            slices.extend(slices.is_empty().then(|| gpudra_controller::empty_slice(&node)));
+            if slices.is_empty() {
+                slices.push(gpudra_controller::empty_slice(&node));
+            }
             serde_json::to_string_pretty(&json!({"apiVersion": "v1", "kind": "List", "items": slices}))?
         }
     };
@@ -47,7 +52,7 @@ fn cdi_spec(machine: &Machine, inventory: &mut Inventory) -> Result<String> {
     let mut usable = Vec::new();
     let mut problems = Vec::new();
     for device in inventory.offered().filter(|device| device.handle.is_some()) {
-        match machine.backend(device.vendor).access(device, &Limits::default()) {
+        match machine.of(device.vendor).access(device, &Limits::default()) {
             Ok(access) => usable.push((device, access)),
             Err(problem) => problems.push(problem.on(device.gpu)),
         }
@@ -67,9 +72,10 @@ fn table(inventory: &Inventory) -> String {
             attribute("productName"),
             attribute("arch"),
             terminal::memory(capacity("memory")),
-            Some(capacity("computeUnits"))
-                .filter(|&units| units > 0)
-                .map_or_else(|| "-".into(), |units| units.to_string()),
+            match capacity("computeUnits") {
+                0 => "-".into(),
+                units => units.to_string(),
+            },
             attribute("driverVersion"),
         ]
     };

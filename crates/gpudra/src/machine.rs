@@ -1,23 +1,16 @@
 //! From the flags that name a machine to its backends.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    path::{self, Path},
-    sync::Arc,
-    thread,
-};
+use std::{collections::BTreeSet, path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use gpudra_drm::{Amd, Intel};
 use gpudra_host::Host;
-use gpudra_model::{Backend, Cluster, HealthLog, Inputs, Policy, SignalSink, Vendor};
+use gpudra_kubelet_plugin::Stored;
+use gpudra_model::{Cluster, HealthLog, NodeState, Obstacles, Policy, SignalSink, Vendor, VendorBackend};
+use gpudra_node::{Backends, survey_once};
 use gpudra_nvidia::Nvidia;
 
-use crate::cli::{DirArgs, MachineArgs};
-
-/// In the state folder, beside the checkpoint.
-pub(crate) const HEALTH_FILE: &str = "health.json";
+use crate::cli::MachineArgs;
 
 pub(crate) struct Machine {
     pub(crate) host: Host,
@@ -48,29 +41,25 @@ impl Machine {
         Self { nvidia: machine.nvidia.asking_without_gpus(), ..machine }
     }
 
-    pub(crate) fn backend(&self, vendor: Vendor) -> &dyn Backend {
+    /// Surveys every vendor once. `health` and `stored` are what a running gpudra has left on the node.
+    pub(crate) fn look(&self, policy: Policy, cluster: Cluster, health: HealthLog, stored: &Stored) -> NodeState {
+        let mut node = NodeState::new(&self.host.boot_id(), health, self.dialects.clone());
+        node.set_policy(policy);
+        node.set_cluster(cluster);
+        node.set_obstacles(Obstacles::new());
+        node.load(stored.entries(), &stored.held);
+        survey_once(self, &mut node);
+        node
+    }
+}
+
+impl Backends for Machine {
+    fn of(&self, vendor: Vendor) -> &dyn VendorBackend {
         match vendor {
             Vendor::Nvidia => &self.nvidia,
             Vendor::Amd => &self.amd,
             Vendor::Intel => &self.intel,
         }
-    }
-
-    /// Surveys every vendor. With `dirs`, it also takes in what a running gpudra has stored there.
-    pub(crate) fn look(&self, policy: Policy, cluster: Cluster, dirs: Option<&DirArgs>) -> Inputs {
-        let health = dirs.map(|dirs| stored_health(&gpudra_kubelet_plugin::state_dir(&dirs.kubelet_dir)));
-        let mut inputs = Inputs::new(&self.host.boot_id(), health.unwrap_or_default(), Some(policy));
-        inputs.set_cluster(cluster);
-        inputs.dialects.clone_from(&self.dialects);
-        let stored = dirs.map(|dirs| gpudra_kubelet_plugin::stored(&dirs.kubelet_dir, &dirs.cdi_dir));
-        inputs.commitments = stored.unwrap_or_default().commitments;
-        let wanted = &inputs.wants(&BTreeSet::new());
-        thread::scope(|scope| {
-            for survey in Vendor::ALL.map(|vendor| scope.spawn(move || (vendor, self.backend(vendor).survey(wanted)))) {
-                survey.join().into_iter().for_each(|(vendor, survey)| inputs.set_survey(vendor, survey));
-            }
-        });
-        inputs
     }
 }
 
@@ -81,13 +70,6 @@ pub(crate) fn host(args: &MachineArgs) -> Result<Host> {
     let cure = "Give --host-root as the node sees it, and --host-mount as this process sees the node's /";
     ensure!(root.is_dir(), "{} is not a folder. {cure}", root.display());
     Ok(host)
-}
-
-pub(crate) fn stored_health(state_dir: &Path) -> HealthLog {
-    let Ok(bytes) = fs::read(state_dir.join(HEALTH_FILE)) else { return HealthLog::default() };
-    let forgotten =
-        |error: &_| tracing::warn!("{HEALTH_FILE} cannot be read, so only faults that still show count: {error}");
-    serde_json::from_slice(&bytes).inspect_err(forgotten).unwrap_or_default()
 }
 
 /// What the kubelet calls its node unless told otherwise.

@@ -3,12 +3,13 @@
 mod cli;
 mod cluster;
 mod cordon;
+mod daemon;
 mod devices;
 mod doctor;
 mod heap;
 mod kubectl;
 mod machine;
-mod policy_file;
+mod mps;
 mod run;
 mod snapshot;
 mod status;
@@ -34,7 +35,7 @@ fn run() -> anyhow::Result<()> {
         Command::Completion { shell } => Ok(kubectl::completion_script(shell)?),
         Command::Cordon(args) => cluster::block_on(cordon::cordon(&args)),
         Command::Uncordon(args) => cluster::block_on(cordon::uncordon(&args)),
-        Command::Mps(args) => run::mps(&args),
+        Command::Mps(args) => mps::main(&args),
         Command::CheckUninstall(args) => cluster::block_on(uninstall::check(&args)),
     }
 }
@@ -47,7 +48,7 @@ fn main() -> ExitCode {
             gpudra_nvidia::serve_worker(library.into()).map_err(Into::into)
         }
         [_, command, library] if command == COMPUTE_COMMAND => {
-            gpudra_nvidia::run_kernel(library.as_ref()).map_err(anyhow::Error::msg)
+            gpudra_nvidia::run_kernel(library.as_ref()).map_err(Into::into)
         }
         _ => run(),
     };

@@ -2,31 +2,28 @@
 
 mod connections;
 mod http;
-mod leader;
 mod metrics;
-mod status;
-mod surveyor;
-mod usage;
 
-use std::{io, path};
+use std::{
+    path::{self, Path},
+    sync::{Arc, Weak},
+};
 
 use anyhow::{Context, Result};
-use futures_util::future::OptionFuture;
 use gpudra_controller::{ClusterWatch, Events, Labeller, Publisher};
-use gpudra_kubelet_plugin::{Plugin, Settings, Wiring, state_dir};
+use gpudra_host::Host;
+use gpudra_kubelet_plugin::{Links, Plugin, Settings, answer_doctor, state_dir};
+use gpudra_node::{HealthFile, Meter, Node, Status, follow_cluster, start_threads, take_the_lead};
 use prometheus_client::registry::Registry;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    sync::watch,
-};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use self::{metrics::Metrics, status::Status, surveyor::Surveyor, usage::Meter};
+use self::metrics::Metrics;
 use crate::{
-    cli::{LogFormat, MpsArgs, RunArgs},
-    cluster, machine,
+    cli::{MachineArgs, RunArgs},
+    cluster,
+    daemon::{shutdown_signal, start_logging},
+    machine::{self, Machine},
 };
 
 pub(crate) fn main(args: RunArgs) -> Result<()> {
@@ -34,111 +31,102 @@ pub(crate) fn main(args: RunArgs) -> Result<()> {
     cluster::block_on(serve(args))
 }
 
-pub(crate) fn mps(args: &MpsArgs) -> Result<()> {
-    use std::sync::atomic::{AtomicBool, Ordering};
-    static STOP: AtomicBool = AtomicBool::new(false);
-
-    start_logging(LevelFilter::INFO, LogFormat::Text);
-    let host = machine::host(&args.machine)?;
-    let supervisor = gpudra_nvidia::MpsSupervisor::new(&host, args.machine.driver_root.as_deref())
-        .with_shared_memory(args.shared_memory.clone());
-    cluster::block_on(async {
-        let signalled = shutdown_signal()?;
-        tokio::spawn(async {
-            signalled.await;
-            STOP.store(true, Ordering::Relaxed);
-        });
-        let outcome = tokio::task::spawn_blocking(move || supervisor.run(&STOP)).await?;
-        outcome.context("cannot supervise the MPS daemons in /run/gpudra")
-    })
-}
-
 async fn serve(args: RunArgs) -> Result<()> {
     let signalled = shutdown_signal()?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), node = args.node_name, "starting");
-    let kubelet_dir = path::absolute(&args.dirs.kubelet_dir)?;
-    let surveyor = Surveyor::start(&args.machine, state_dir(&kubelet_dir), args.rescan_period)?;
-    let lock_problems = watch::Sender::default();
-    let leading = leader::take_the_lead(&state_dir(&kubelet_dir), lock_problems.clone())?;
+    let settings = plugin_settings(&args)?;
+    let state_dir = state_dir(&settings.kubelet_dir);
 
+    // The GPUs' owners.
+    let host = machine::host(&args.machine)?;
+    let node = new_node(&host, &args.machine, &state_dir);
+    start_threads(&node, args.rescan_period, args.machine.config.clone(), &state_dir)?;
+    let lock_problems = watch::Sender::default();
+    let leading = take_the_lead(&state_dir, lock_problems.clone())?;
+
+    // The API server's side.
     let client = cluster::connect(&args.cluster).await?;
     let cluster = ClusterWatch::new(client.clone(), args.node_name.clone());
     let publisher = Publisher::new(client.clone(), args.node_name.clone(), args.machine.dialects(), &cluster);
     let labeller = Labeller::new(client.clone(), args.node_name.clone());
     let events = Events::new(client.clone(), args.node_name.clone(), cluster.cluster());
 
+    // The kubelet's side.
     let mut registry = Registry::with_prefix("gpudra");
-    let settings = Settings {
-        kubelet_dir: kubelet_dir.clone(),
-        cdi_dir: args.dirs.cdi_dir,
-        dialects: args.machine.dialects(),
-        host_mount: args.machine.host_mount,
-        node: args.node_name,
-        instance: args.instance,
-        check_period: args.rescan_period,
-    };
-    let (inventory, published) = (surveyor.subscribe(), publisher.published());
-    let wiring = Wiring {
-        client,
-        hardware: surveyor.clone(),
-        inventory: inventory.clone(),
-        published,
-        overlap: publisher.overlap(),
-        leading: leading.clone(),
-    };
-    let plugin = Plugin::new(settings, wiring, &mut registry);
+    let links = Links::new(client, node.clone(), node.inventory(), &publisher, leading.clone());
+    let plugin = Plugin::with_owners(plugin_settings(&args)?, links, &mut registry);
 
-    let parts = plugin.problems().into_iter().chain([
-        publisher.problems(),
-        cluster.problems(),
-        surveyor.problems(),
-        labeller.problems(),
-        lock_problems.subscribe(),
-    ]);
-    let status = Status::new(inventory.clone(), parts.collect());
+    // What people and probes are told.
+    let mut parts = plugin.problems();
+    parts.extend([publisher.problems(), cluster.problems(), node.problems(), labeller.problems()]);
+    parts.push(lock_problems.subscribe());
+    let status = Status::new(node.inventory(), parts);
     if let Some(address) = args.listen {
-        let meter = Meter::new(surveyor.clone(), surveyor.host().node(), kubelet_dir);
-        tokio::spawn(http::listen(address, status.clone(), Metrics::new(registry, status.clone(), meter))?);
+        let meter = Meter::new(node.clone(), host.node());
+        let metrics = Metrics::new(registry, status.clone(), meter, host.node(), settings.kubelet_dir.clone());
+        tokio::spawn(http::listen(address, status.clone(), metrics)?);
     }
 
-    let (stop, problems) = (CancellationToken::new(), watch::Sender::default());
-    let (to_label, node) = (inventory.clone(), cluster.cluster());
-    let tell = async {
-        let _ = leading.clone().wait_for(|&leading| leading).await;
-        let label = OptionFuture::from(args.node_labels.then(|| labeller.run(to_label, node)));
-        tokio::join!(events.run(problems.subscribe()), label);
-    };
-    let until_signal = async {
-        let follow = surveyor.follow(cluster.cluster(), cluster.problems());
-        let work = async {
-            tokio::join!(
-                follow,
-                cluster.run(),
-                publisher.run(inventory, leading.clone()),
-                status.announce(&problems),
-                tell
-            )
+    let lasting_problems = watch::Sender::default();
+    let for_labels = cluster.cluster();
+    let write_events_and_labels = async {
+        if leading.clone().wait_for(|&leading| leading).await.is_err() {
+            return;
+        }
+        let write_labels = async {
+            if args.node_labels {
+                labeller.run(node.inventory(), for_labels).await;
+            }
         };
-        tokio::select! { () = signalled => {}, _ = work => {} }
+        tokio::join!(events.run(lasting_problems.subscribe()), write_labels);
+    };
+    let follow_cluster = follow_cluster(Arc::clone(&node), cluster.cluster(), cluster.problems());
+    let answer_doctor = answer_doctor(&settings, || status.problems(), publisher.published());
+    let work = async {
+        tokio::join!(
+            follow_cluster,
+            cluster.run(),
+            publisher.run(node.inventory(), leading.clone()),
+            status.clone().announce(&lasting_problems),
+            answer_doctor,
+            write_events_and_labels,
+        )
+    };
+    let stop = CancellationToken::new();
+    let work_until_signalled = async {
+        tokio::select! {
+            () = signalled => {}
+            _ = work => {}
+        }
         tracing::info!("stopping");
         stop.cancel();
     };
-    tokio::join!(plugin.run(stop.clone()), until_signal);
+    tokio::join!(plugin.run(stop.clone()), work_until_signalled);
     Ok(())
 }
 
-fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+fn plugin_settings(args: &RunArgs) -> Result<Settings> {
+    Ok(Settings {
+        kubelet_dir: path::absolute(&args.dirs.kubelet_dir).context("--kubelet-dir cannot be empty")?,
+        cdi_dir: args.dirs.cdi_dir.clone(),
+        dialects: args.machine.dialects(),
+        host_mount: args.machine.host_mount.clone(),
+        node: args.node_name.clone(),
+        instance: args.instance.clone(),
+        check_period: args.rescan_period,
     })
 }
 
-fn start_logging(level: LevelFilter, format: LogFormat) {
-    let lines = fmt::layer().with_target(false).with_writer(io::stderr);
-    let lines = match format {
-        LogFormat::Text => lines.boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
-    };
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("gpudra", level)).init();
+/// The node owns the backends, and the backends send their signals to the node.
+fn new_node(host: &Host, args: &MachineArgs, state_dir: &Path) -> Arc<Node> {
+    Arc::new_cyclic(|node: &Weak<Node>| {
+        let node = node.clone();
+        let signals = Arc::new(move |gpu, signal| {
+            if let Some(node) = node.upgrade() {
+                node.signal(gpu, signal);
+            }
+        });
+        let machine = Machine::new(host.clone(), args, signals);
+        Node::new(Box::new(machine), Box::new(HealthFile::in_dir(state_dir)), host.boot_id(), args.dialects())
+    })
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Error, Result};
-use gpudra_controller::request;
+use gpudra_controller::bounded_request;
 use gpudra_explain::{GpuStatus, NodeStatus, Part};
 use gpudra_model::plain_text;
 use k8s_openapi::api::core::v1::Node;
@@ -29,15 +29,11 @@ pub(crate) async fn show(args: &StatusArgs) -> Result<()> {
     snapshot.claims.as_ref().map_err(|denial| Error::msg(denial.clone()))?;
     let mut nodes = gpudra_explain::status(&snapshot);
     if let Some(node) = args.node.as_ref().filter(|_| nodes.is_empty()) {
-        request("get the node", Api::<Node>::all(client).get_metadata(node)).await.map_err(Error::msg)?;
+        // This fails for a node that does not exist, which would otherwise look like one without GPUs.
+        bounded_request("get the node", Api::<Node>::all(client).get_metadata(node)).await?;
     }
     if let Some(namespace) = &args.namespace {
-        let pods = nodes
-            .iter_mut()
-            .flat_map(|node| &mut node.gpus)
-            .flat_map(|gpu| &mut gpu.parts)
-            .flat_map(|part| &mut part.pods);
-        pods.filter(|pod| pod.split('/').next() != Some(namespace)).for_each(|pod| *pod = ELSEWHERE.into());
+        hide_pods_outside(namespace, &mut nodes);
     }
     let text = match args.output {
         Format::Json => format!("{:#}", serde_json::json!({"nodes": nodes})),
@@ -47,30 +43,43 @@ pub(crate) async fn show(args: &StatusArgs) -> Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
-fn table(nodes: &[NodeStatus]) -> String {
-    let gpus = || nodes.iter().flat_map(|node| node.gpus.iter().map(move |gpu| (node, gpu)));
-    let row = |(node, gpu): (&NodeStatus, &GpuStatus)| {
-        let pods: BTreeSet<_> = gpu.parts.iter().flat_map(|part| &part.pods).map(String::as_str).collect();
-        let pods = if pods.is_empty() { "-".into() } else { Vec::from_iter(pods).join(", ") };
-        let gib = |bytes: u64| format!("{:.1}", bytes as f64 / f64::from(1 << 30)).trim_end_matches(".0").to_owned();
-        let free =
-            if gpu.memory == 0 { "-".into() } else { format!("{}/{} GiB", gib(gpu.free_memory), gib(gpu.memory)) };
-        let model = gpu.model.clone().unwrap_or_else(|| "-".into());
-        [node.name.clone(), gpu.name.clone(), model, gpu.health.clone(), free, bar(&gpu.parts), pods]
-    };
-    let table = terminal::table(["NODE", "GPU", "MODEL", "HEALTH", "FREE", "PARTS", "PODS"], gpus().map(row));
-    let is_out = [false].into_iter().chain(gpus().map(|(_, gpu)| gpu.health != GpuStatus::HEALTHY));
-    let mut lines: Vec<_> = table
-        .lines()
-        .zip(is_out)
-        .map(|(line, is_out)| if is_out { terminal::alarming(line) } else { line.into() })
-        .collect();
-    lines.truncate(if lines.len() > 1 { usize::MAX } else { 0 });
+fn hide_pods_outside(namespace: &str, nodes: &mut [NodeStatus]) {
+    let parts = nodes.iter_mut().flat_map(|node| &mut node.gpus).flat_map(|gpu| &mut gpu.parts);
+    for pod in parts.flat_map(|part| &mut part.pods) {
+        if pod.split('/').next() != Some(namespace) {
+            *pod = ELSEWHERE.into();
+        }
+    }
+}
 
-    let problems = nodes
-        .iter()
-        .flat_map(|node| node.problems.iter().map(|problem| plain_text(&format!("{}: {problem}", node.name))));
-    [lines.join("\n"), problems.collect::<Vec<_>>().join("\n")].join("\n\n").trim().to_owned()
+/// The GPUs, and below them the nodes' problems.
+fn table(nodes: &[NodeStatus]) -> String {
+    let gpus: Vec<_> = nodes.iter().flat_map(|node| node.gpus.iter().map(move |gpu| (node, gpu))).collect();
+    let mut lines = Vec::new();
+    if !gpus.is_empty() {
+        let rows = gpus.iter().map(|(node, gpu)| row(node, gpu));
+        let table = terminal::table(["NODE", "GPU", "MODEL", "HEALTH", "FREE", "PARTS", "PODS"], rows);
+        lines.extend(table.lines().map(str::to_owned));
+        for (line, (_, gpu)) in lines.iter_mut().skip(1).zip(&gpus) {
+            if gpu.health != GpuStatus::HEALTHY {
+                *line = terminal::alarming(line);
+            }
+        }
+        lines.push(String::new());
+    }
+    for node in nodes {
+        lines.extend(node.problems.iter().map(|problem| plain_text(&format!("{}: {problem}", node.name))));
+    }
+    lines.join("\n").trim().to_owned()
+}
+
+fn row(node: &NodeStatus, gpu: &GpuStatus) -> [String; 7] {
+    let pods: BTreeSet<_> = gpu.parts.iter().flat_map(|part| &part.pods).map(String::as_str).collect();
+    let pods = if pods.is_empty() { "-".into() } else { Vec::from_iter(pods).join(", ") };
+    let gib = |bytes: u64| format!("{:.1}", bytes as f64 / f64::from(1 << 30)).trim_end_matches(".0").to_owned();
+    let free = if gpu.memory == 0 { "-".into() } else { format!("{}/{} GiB", gib(gpu.free_memory), gib(gpu.memory)) };
+    let model = gpu.model.clone().unwrap_or_else(|| "-".into());
+    [node.name.clone(), gpu.name.clone(), model, gpu.health.clone(), free, bar(&gpu.parts), pods]
 }
 
 /// Each part is as wide as its memory, and filled if it is held. Lines part them where there is room.
@@ -82,14 +91,19 @@ fn bar(parts: &[Part]) -> String {
     // With lines, each part has one cell to start with.
     let spare = if has_lines { BAR_WIDTH + 1 - 2 * parts.len() } else { BAR_WIDTH };
     let weight = |part: &Part| u128::from(part.memory.max(1));
-    let (total, mut so_far, mut drawn) = (parts.iter().map(weight).sum::<u128>(), 0, 0);
-    let cells = parts.iter().map(|part| {
-        so_far += weight(part);
-        let edge = (so_far * spare as u128).div_ceil(total) as usize;
-        let width = edge - std::mem::replace(&mut drawn, edge) + usize::from(has_lines);
-        if part.pods.is_empty() { "░" } else { "█" }.repeat(width)
-    });
-    format!("[{}]", cells.collect::<Vec<_>>().join(if has_lines { "|" } else { "" }))
+    let total: u128 = parts.iter().map(weight).sum();
+
+    let mut cells = Vec::new();
+    let mut weight_so_far = 0;
+    let mut left_edge = 0;
+    for part in parts {
+        weight_so_far += weight(part);
+        let right_edge = (weight_so_far * spare as u128).div_ceil(total) as usize;
+        let fill = if part.pods.is_empty() { "░" } else { "█" };
+        cells.push(fill.repeat(right_edge - left_edge + usize::from(has_lines)));
+        left_edge = right_edge;
+    }
+    format!("[{}]", cells.join(if has_lines { "|" } else { "" }))
 }
 
 #[cfg(test)]

@@ -1,20 +1,17 @@
 //! The chart's guard: without its driver the kubelet cannot unprepare, and a pod with a claim stays Terminating for ever.
 
-use anyhow::{Error, Result, ensure};
-use gpudra_controller::{pods_of, results_of};
+use anyhow::{Result, ensure};
+use gpudra_controller::{list_all, pods_of, results_of};
 use gpudra_model::Dialect;
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::{Api, api::ListParams};
 
-use crate::{
-    cli::ClusterArgs,
-    cluster::{self, list},
-};
+use crate::{cli::ClusterArgs, cluster};
 
 const MAX_NAMED: usize = 20;
 
 pub(crate) async fn check(args: &ClusterArgs) -> Result<()> {
-    let claims = list(Api::all(cluster::connect(args).await?), ListParams::default()).await.map_err(Error::msg)?;
+    let claims = list_all(Api::all(cluster::connect(args).await?), ListParams::default()).await?;
     let is_ours = |claim: &&ResourceClaim| {
         results_of(claim).any(|result| Dialect::of_pool(&result.driver, &result.pool).is_some())
     };

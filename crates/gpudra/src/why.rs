@@ -2,31 +2,30 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Error, Result};
-use gpudra_controller::{get_object, request};
-use gpudra_explain::Case;
+use anyhow::{Context, Result};
+use gpudra_controller::{RequestError, bounded_request, get_object, list_all};
+use gpudra_explain::{Case, Explanation};
 use k8s_openapi::api::{core::v1::Pod, resource::v1::ResourceClaimTemplate};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_json::json;
 
 use crate::{
     cli::{Format, WhyArgs},
-    cluster::{self, list},
-    snapshot,
+    cluster, snapshot,
 };
 
 pub(crate) async fn explain(args: &WhyArgs) -> Result<()> {
     let client = cluster::connect(&args.cluster).await?;
     let namespace = args.namespace.as_deref().unwrap_or(client.default_namespace());
     let pods = Api::<Pod>::namespaced(client.clone(), namespace);
-    let pod = request("get the pod", get_object(&pods, &args.pod)).await;
+    let pod = bounded_request("get the pod", get_object(&pods, &args.pod)).await;
     let missing = || format!("namespace {namespace} has no pod {}; name another with -n", args.pod);
-    let pod = pod.map_err(Error::msg)?.with_context(missing)?;
+    let pod = pod?.with_context(missing)?;
 
     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
     let (case, snapshot) = tokio::join!(gather(&client, namespace, pod), snapshot::take(&client, node.as_deref()));
-    let explanation = gpudra_explain::why(&case.map_err(Error::msg)?, &snapshot?);
-    let (cause, message, cure) = (explanation.cause, explanation.message, explanation.cure);
+    let explanation = gpudra_explain::why(&case?, &snapshot?);
+    let Explanation { cause, message, cure, .. } = explanation;
     let text = match args.output {
         Format::Table => format!("{cause:?}: {message} {cure}").trim_end().to_owned(),
         Format::Json => format!(
@@ -37,13 +36,14 @@ pub(crate) async fn explain(args: &WhyArgs) -> Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
-async fn gather(client: &Client, namespace: &str, pod: Pod) -> Result<Case, String> {
+async fn gather(client: &Client, namespace: &str, pod: Pod) -> Result<Case, RequestError> {
     let about_pod = ListParams::default().fields(&format!("involvedObject.uid={}", pod.uid().unwrap_or_default()));
     let is_waiting = pod.spec.as_ref().is_none_or(|spec| spec.node_name.is_none());
+    // A tenant may lack the right to list Events or Nodes, and the answer then does without them.
     let mut case = Case {
-        events: list(Api::namespaced(client.clone(), namespace), about_pod).await.unwrap_or_default(),
-        classes: list(Api::all(client.clone()), ListParams::default()).await?,
-        nodes: if is_waiting { list(Api::all(client.clone()), ListParams::default()).await.ok() } else { None },
+        events: list_all(Api::namespaced(client.clone(), namespace), about_pod).await.unwrap_or_default(),
+        classes: list_all(Api::all(client.clone()), ListParams::default()).await?,
+        nodes: if is_waiting { list_all(Api::all(client.clone()), ListParams::default()).await.ok() } else { None },
         claims: Default::default(),
         templates: Default::default(),
         pod: pod.clone(),
@@ -51,13 +51,17 @@ async fn gather(client: &Client, namespace: &str, pod: Pod) -> Result<Case, Stri
     let (claims, templates) = Case::references(&pod);
     for name in claims {
         let claims = Api::namespaced(client.clone(), namespace);
-        let claim = request("get resourceclaims", get_object(&claims, name)).await?;
-        case.claims.extend(claim.map(|claim| (name.clone(), claim)));
+        let claim = bounded_request("get resourceclaims", get_object(&claims, name)).await?;
+        if let Some(claim) = claim {
+            case.claims.insert(name.clone(), claim);
+        }
     }
     for name in templates {
         let templates = Api::<ResourceClaimTemplate>::namespaced(client.clone(), namespace);
-        let template = request("get resourceclaimtemplates", get_object(&templates, name)).await?;
-        case.templates.extend(template.map(|_| name.clone()));
+        let template = bounded_request("get resourceclaimtemplates", get_object(&templates, name)).await?;
+        if template.is_some() {
+            case.templates.insert(name.clone());
+        }
     }
     Ok(case)
 }

@@ -7,10 +7,11 @@ mod program;
 
 use std::io::{self, Read};
 
-/// Packed, since what is read once at start stays in the process's memory.
+/// It is packed because its pages stay in the process's memory once they have been read.
 static PACKED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hook.gz"));
 
 pub fn program() -> io::Result<Vec<u8>> {
     let mut program = Vec::new();
-    flate2::bufread::GzDecoder::new(PACKED).read_to_end(&mut program).map(|_| program)
+    flate2::bufread::GzDecoder::new(PACKED).read_to_end(&mut program)?;
+    Ok(program)
 }

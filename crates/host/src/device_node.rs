@@ -1,38 +1,27 @@
+//! Finds the device nodes that containers need, and makes those that drivers leave to user space.
+
 use std::{
     fs::{self, Permissions},
     io,
     os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, chown, symlink},
     path::Path,
-    str::FromStr,
 };
 
 use gpudra_model::{DeviceNode, Problem, Reason};
 use rustix::fs::{CWD, FileType, Mode, major, makedev, minor, mknodat};
 
-use crate::{Host, MissingNodes, sysfs};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DeviceNumber {
-    pub major: u32,
-    pub minor: u32,
-}
-
-impl FromStr for DeviceNumber {
-    type Err = ();
-
-    /// Reads a sysfs `dev` file: `226:128`.
-    fn from_str(text: &str) -> Result<Self, ()> {
-        let (major, minor) = text.split_once(':').ok_or(())?;
-        Ok(Self { major: major.parse().map_err(drop)?, minor: minor.parse().map_err(drop)? })
-    }
-}
+use crate::{
+    device_number::DeviceNumber,
+    host::{Host, MissingNodes},
+    sysfs,
+};
 
 /// How a driver wants its nodes to be made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NodeRules {
     pub mode: u32,
-    /// Without them, a node is its maker's.
+    /// Without a user or a group, a node gets those of the process that makes it.
     pub user: Option<u32>,
     pub group: Option<u32>,
     /// False where the administrator makes the nodes.
@@ -45,35 +34,21 @@ impl NodeRules {
     }
 }
 
-pub struct Majors(String);
-
-impl Majors {
-    /// Of the first of `drivers` that is loaded.
-    pub fn of(&self, drivers: &[&str]) -> Option<u32> {
-        let characters = || self.0.lines().take_while(|line| !line.starts_with("Block"));
-        let major =
-            |name| characters().find_map(|line| line.trim().strip_suffix(name)?.strip_suffix(' ')?.parse().ok());
-        drivers.iter().copied().find_map(major)
-    }
-}
-
 impl Host {
-    /// The majors that the kernel has given to the character drivers that are loaded.
-    pub fn char_majors(&self) -> Majors {
-        Majors(sysfs::text(self.local("/proc/devices")).unwrap_or_default())
-    }
-
     /// The node at `path` of this tree, for the same path in a container.
     ///
-    /// `number` is the kernel's word, and wins over the node's own, which may date from before a module reload.
+    /// `number` is what sysfs says. It wins over the node's own number, which may date from before a module reload.
     pub fn existing_node(&self, path: &str, number: Option<DeviceNumber>) -> Result<DeviceNode, Problem> {
         let host_path = self.on_node(path);
         let missing = |why: &str| Problem::new(Reason::DeviceNodeMissing, format!("{} {why}", host_path.display()));
         let metadata = fs::metadata(self.local(path)).map_err(|error| missing(&format!("is missing: {error}")))?;
-        let on_disk = DeviceNumber { major: major(metadata.rdev()), minor: minor(metadata.rdev()) };
-        let DeviceNumber { major, minor } = number
-            .or(metadata.file_type().is_char_device().then_some(on_disk))
-            .ok_or_else(|| missing("is not a character device"))?;
+        let DeviceNumber { major, minor } = match number {
+            Some(number) => number,
+            None if metadata.file_type().is_char_device() => {
+                DeviceNumber { major: major(metadata.rdev()), minor: minor(metadata.rdev()) }
+            }
+            None => return Err(missing("is not a character device")),
+        };
         Ok(DeviceNode { container_path: path.into(), host_path, major, minor })
     }
 
@@ -102,13 +77,18 @@ impl Host {
     }
 
     fn create_node(&self, path: &str, number: DeviceNumber, rules: NodeRules) -> Result<(), Problem> {
-        let (local, host_path) = (self.local(path), self.on_node(path));
+        let local = self.local(path);
+        let host_path = self.on_node(path);
         if let Ok(present) = fs::metadata(&local) {
             // A module may get another major each time that it is loaded.
             let is_stale =
                 present.file_type().is_char_device() && present.rdev() != makedev(number.major, number.minor);
-            // Containers get the number from the spec, so a stale node that stays does them no harm.
-            if !is_stale || self.is_untouched() || fs::remove_file(&local).is_err() {
+            if !is_stale || self.is_untouched() {
+                return Ok(());
+            }
+            if let Err(error) = fs::remove_file(&local) {
+                // Containers get the number from the spec, so a stale node that stays does them no harm.
+                tracing::debug!("cannot remove the stale node {}: {error}", host_path.display());
                 return Ok(());
             }
         }
@@ -159,13 +139,15 @@ impl Host {
 }
 
 fn make_node(path: &Path, number: DeviceNumber, rules: NodeRules) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    if let Some(dir) = path.parent() {
+        fs::create_dir_all(dir)?;
+    }
     mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), makedev(number.major, number.minor))?;
     // The mode is set apart from mknod, which obeys the umask.
     let finished = chown(path, rules.user, rules.group)
         .and_then(|()| fs::set_permissions(path, Permissions::from_mode(rules.mode)));
     if finished.is_err() {
-        // The next attempt would take it for a good node.
+        // The next attempt would take it for a good node. If it cannot be removed, the first error says more.
         let _ = fs::remove_file(path);
     }
     finished

@@ -1,3 +1,5 @@
+//! Writes files that others read.
+
 use std::{
     fs::{self, Permissions},
     io::{self, Write},
@@ -13,13 +15,15 @@ pub fn replace_file(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     }
     let dir = path.parent().unwrap_or(path);
     fs::create_dir_all(dir)?;
-    let write = || {
-        let mut next = tempfile::NamedTempFile::new_in(dir)?;
-        next.write_all(bytes)?;
-        next.as_file().set_permissions(Permissions::from_mode(mode))?;
-        next.as_file().sync_data()?;
-        next.into_temp_path().persist(path).map_err(|error| error.error)
-    };
-    // Without the temporary file's name, which would make each repeat of a failure look like a new problem.
-    write().map_err(|error| error.kind().into())
+    // The error drops the temporary file's name, which would make each repeat of a failure look like a new problem.
+    write_and_rename(dir, path, bytes, mode).map_err(|error| error.kind().into())
+}
+
+fn write_and_rename(dir: &Path, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let mut next = tempfile::NamedTempFile::new_in(dir)?;
+    next.write_all(bytes)?;
+    next.as_file().set_permissions(Permissions::from_mode(mode))?;
+    next.as_file().sync_data()?;
+    next.into_temp_path().persist(path)?;
+    Ok(())
 }

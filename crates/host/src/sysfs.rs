@@ -1,4 +1,7 @@
-//! The small files of `/sys` and `/proc`. A file that is missing, empty or odd reads as `None`.
+//! The small files of `/sys` and `/proc`.
+//!
+//! Most functions here read a file that is missing, empty, odd or unreadable as `None`. Those whose names start with
+//! `try_` tell an unreadable file from a missing one, and are for the facts that a decision rests on.
 
 use std::{
     fs::{self, File},
@@ -9,11 +12,40 @@ use std::{
 
 use gpudra_model::{Problem, Reason};
 
-pub fn text(path: impl AsRef<Path>) -> Option<String> {
-    let bytes = fs::read(path).ok()?;
+/// A file or folder is there, and the kernel would not say what is in it.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}", path.display())]
+#[non_exhaustive]
+pub struct ReadError {
+    pub path: PathBuf,
+    pub source: io::Error,
+}
+
+/// Takes the result of reading `path`, and turns a missing file into `None`.
+fn unless_missing<T>(path: &Path, result: io::Result<T>) -> Result<Option<T>, ReadError> {
+    match result {
+        Ok(content) => Ok(Some(content)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(source) => Err(ReadError { path: path.to_owned(), source }),
+    }
+}
+
+/// `None` if the file is missing or empty.
+pub fn try_text(path: impl AsRef<Path>) -> Result<Option<String>, ReadError> {
+    let path = path.as_ref();
+    let bytes = unless_missing(path, fs::read(path))?.unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\0');
-    (!text.is_empty()).then(|| text.to_owned())
+    Ok((!text.is_empty()).then(|| text.to_owned()))
+}
+
+/// `None` if the file is missing, or holds something else than a `T`.
+pub fn try_value<T: FromStr>(path: impl AsRef<Path>) -> Result<Option<T>, ReadError> {
+    Ok(try_text(path)?.and_then(|text| text.parse().ok()))
+}
+
+pub fn text(path: impl AsRef<Path>) -> Option<String> {
+    try_text(path).unwrap_or_default()
 }
 
 pub fn value<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {
@@ -24,20 +56,41 @@ pub fn hex(path: impl AsRef<Path>) -> Option<u32> {
     u32::from_str_radix(text(path)?.trim_start_matches("0x"), 16).ok()
 }
 
+/// The last part of the path that a link leads to.
+pub fn link_name(link: impl AsRef<Path>) -> Option<String> {
+    let target = fs::read_link(link).ok()?;
+    Some(target.file_name()?.to_str()?.to_owned())
+}
+
 /// The names in a folder, sorted.
 pub fn names(dir: impl AsRef<Path>) -> Vec<String> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    try_names(dir.as_ref()).unwrap_or_default()
+}
+
+fn try_names(dir: &Path) -> Result<Vec<String>, ReadError> {
+    let listing = fs::read_dir(dir).and_then(|entries| entries.collect::<io::Result<Vec<_>>>());
+    let entries = unless_missing(dir, listing)?.unwrap_or_default();
+    let mut names: Vec<_> = entries.iter().filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
-    names
+    Ok(names)
 }
 
 /// The entries of a folder that are called `<prefix><number>`, in order: `card1`, but not `card1-DP-1`.
 pub fn numbered(dir: impl AsRef<Path>, prefix: &str) -> Vec<(u32, PathBuf)> {
-    let entry = |name: &String| Some((name.strip_prefix(prefix)?.parse().ok()?, dir.as_ref().join(name)));
-    let mut entries: Vec<_> = names(&dir).iter().filter_map(entry).collect();
+    try_numbered(dir, prefix).unwrap_or_default()
+}
+
+/// A folder that is missing has no entries.
+pub fn try_numbered(dir: impl AsRef<Path>, prefix: &str) -> Result<Vec<(u32, PathBuf)>, ReadError> {
+    let dir = dir.as_ref();
+    let mut entries = Vec::new();
+    for name in try_names(dir)? {
+        if let Some(number) = name.strip_prefix(prefix).and_then(|rest| rest.parse().ok()) {
+            entries.push((number, dir.join(name)));
+        }
+    }
     entries.sort();
-    entries
+    Ok(entries)
 }
 
 /// Asks the kernel for a change. The error names the file and the kernel's answer.
@@ -66,6 +119,11 @@ impl From<String> for Fields {
 impl Fields {
     pub fn read(path: impl AsRef<Path>) -> Self {
         Self(text(path).unwrap_or_default())
+    }
+
+    /// A file that is missing has no fields.
+    pub fn try_read(path: impl AsRef<Path>) -> Result<Self, ReadError> {
+        Ok(Self(try_text(path)?.unwrap_or_default()))
     }
 
     pub fn get<T: FromStr>(&self, key: &str) -> Option<T> {

@@ -11,7 +11,7 @@ use rustix::{
 const KERNEL_GROUP: u32 = 1;
 const SUBSYSTEMS: [&str; 4] = ["pci", "drm", "kfd", "module"];
 
-/// An event that may concern a GPU, with what it says about one that a survey would not show.
+/// An event that may concern a GPU. It holds a signal if it tells of something that no later survey would show.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Uevent(pub Option<(PciAddress, Signal)>);
 
@@ -28,44 +28,60 @@ impl Uevents {
         net::bind(&socket, &netlink::SocketAddrNetlink::new(0, KERNEL_GROUP))?;
         Ok(Self(socket))
     }
-}
 
-impl Iterator for Uevents {
-    type Item = Uevent;
-
-    fn next(&mut self) -> Option<Uevent> {
+    /// Waits for the next event that may concern a GPU. After an error, subscribe again.
+    pub fn receive(&mut self) -> io::Result<Uevent> {
         let mut buffer = [0; 8192];
         loop {
             match net::recv(&self.0, &mut buffer, RecvFlags::empty()) {
-                Ok((length, _)) => match parse(&String::from_utf8_lossy(&buffer[..length])) {
-                    Some(event) => return Some(event),
-                    None => continue,
-                },
-                // Some were lost, and any of them may have mattered.
-                Err(Errno::NOBUFS) => return Some(Uevent::default()),
+                Ok((length, _)) => {
+                    if let Some(event) = parse(&String::from_utf8_lossy(&buffer[..length])) {
+                        return Ok(event);
+                    }
+                }
+                // The kernel has dropped some events, and any of them may have mattered.
+                Err(Errno::NOBUFS) => return Ok(Uevent::default()),
                 Err(Errno::INTR) => {}
-                Err(_) => return None,
+                Err(error) => return Err(error.into()),
             }
         }
     }
 }
 
+/// `None` for an event that cannot concern a GPU.
 fn parse(message: &str) -> Option<Uevent> {
     let field = |key: &str| message.split('\0').find_map(|field| field.strip_prefix(key)?.strip_prefix('='));
     let subsystem = field("SUBSYSTEM").filter(|subsystem| SUBSYSTEMS.contains(subsystem))?;
-    let signal = match (field("WEDGED"), field("ACTION")) {
-        // No recovery is needed after a reset that worked. amdgpu says nothing after one that failed.
-        (Some("none"), _) => Some(Signal::Bound),
-        (Some(_), _) => Some(Signal::Wedged),
-        (_, Some("bind")) if subsystem == "pci" => Some(Signal::Bound),
-        _ => None,
+    let signal = match field("WEDGED") {
+        // The value names the recovery that is needed, which is none after a reset that worked.
+        Some("none") => Some(Signal::Bound),
+        Some(_) => Some(Signal::Wedged),
+        None if subsystem == "pci" && field("ACTION") == Some("bind") => Some(Signal::Bound),
+        None => None,
     };
-    Some(Uevent(field("DEVPATH")?.rsplit('/').find_map(|part| part.parse().ok()).zip(signal)))
+    // The last address in the path is the device's. Those before it are bridges'.
+    let address = field("DEVPATH")?.rsplit('/').find_map(|part| part.parse().ok());
+    Some(Uevent(address.zip(signal)))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::net::UnixDatagram;
+
     use super::*;
+
+    #[test]
+    fn a_socket_that_fails_gives_its_error_after_the_events_before_it() {
+        let (kernel, socket) = UnixDatagram::pair().unwrap();
+        // A read of an empty socket that does not block fails.
+        socket.set_nonblocking(true).unwrap();
+        kernel.send(b"DEVPATH=/devices/virtual/net/lo\0SUBSYSTEM=net").unwrap();
+        kernel.send(b"DEVPATH=/module/amdgpu\0SUBSYSTEM=module").unwrap();
+
+        let mut events = Uevents(socket.into());
+        assert_eq!(events.receive().unwrap(), Uevent(None));
+        assert_eq!(events.receive().unwrap_err().kind(), io::ErrorKind::WouldBlock);
+    }
 
     #[test]
     fn a_wedge_that_needs_no_recovery_is_a_reset_that_worked() {

@@ -2,30 +2,33 @@
 //!
 //! A claim can have devices in several dialects, and the kubelet then calls once for each. Each call prepares them all.
 
+use std::collections::BTreeSet;
+
 use gpudra_controller::{parameters_of, pool_name, results_of, results_on};
-use gpudra_model::{ClaimConfig, Device, Dialect, Quantity, Sharing};
-use k8s_openapi::api::resource::v1::{DeviceAllocationConfiguration, DeviceRequestAllocationResult, ResourceClaim};
+use gpudra_model::{ClaimConfig, Device, Dialect, PciAddress, Quantity, Sharing, Taint};
+use k8s_openapi::api::resource::v1::{
+    DeviceAllocationConfiguration, DeviceRequestAllocationResult, DeviceToleration, ResourceClaim,
+};
 
 use crate::{
-    claim::{Claim, ClaimRef, Grant, is_name},
-    error::ClaimError,
+    claim::{Claim, ClaimRef, Grant, MalformedName, is_name},
+    error::{ClaimError, InvalidOptions, UnsuitableOptions},
 };
 
 /// What the scheduler gave a claim.
 #[derive(Clone, Debug)]
 pub(crate) struct Allocation {
     pub(crate) id: ClaimRef,
-    pub(crate) asks: Vec<Ask>,
+    pub(crate) devices: Vec<AllocatedDevice>,
 }
 
-/// A grant whose limits are not worked out yet.
+/// A grant that is not admitted yet, with what its limits will be worked out from.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Ask {
+pub(crate) struct AllocatedDevice {
     pub(crate) grant: Grant,
     /// The options that cover its request, the class's before the claim's.
     pub(crate) choices: Vec<Choice>,
-    /// What the scheduler set aside of a device with consumable capacity.
-    pub(crate) memory: Option<u64>,
+    pub(crate) tolerations: Vec<DeviceToleration>,
 }
 
 #[derive(Clone, Debug)]
@@ -40,22 +43,49 @@ pub(crate) struct Choice {
 impl Allocation {
     /// A claim can be allocated again under the same UID, after its pods have ended.
     pub(crate) fn is(&self, claim: &Claim) -> bool {
-        let key = |grant: &Grant| (grant.request.clone(), grant.device.clone(), grant.admin, grant.dialect);
-        self.asks.iter().map(|ask| key(&ask.grant)).eq(claim.grants.iter().map(key))
+        self.devices.len() == claim.grants.len()
+            && self.devices.iter().zip(&claim.grants).all(|(device, stored)| device.is(stored))
+    }
+
+    pub(crate) fn gpus(&self) -> BTreeSet<PciAddress> {
+        self.devices.iter().filter_map(|device| device.grant.gpu()).collect()
     }
 }
 
-impl Ask {
+impl AllocatedDevice {
     /// The last choice for this kind of device wins whole.
-    pub(crate) fn sharing(&self, device: &Device) -> Result<Option<Sharing>, String> {
+    pub(crate) fn sharing(&self, device: &Device) -> Result<Option<Sharing>, UnsuitableOptions> {
         for Choice { config, is_by_name, position } in self.choices.iter().rev() {
             match config.suits(device) {
                 Ok(()) => return Ok(config.sharing(device, *position)),
-                Err(kind) if *is_by_name => return Err(format!("this device takes the kind {kind}")),
+                Err(kind) if *is_by_name => return Err(UnsuitableOptions::OtherKind(kind)),
                 Err(_) => {}
             }
         }
         Ok(None)
+    }
+
+    /// It follows the scheduler's rule, in which an empty key or effect matches any.
+    pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
+        let effect = if taint.evicts { "NoExecute" } else { "NoSchedule" };
+        let is_empty_or =
+            |field: &Option<String>, text| field.as_deref().is_none_or(|own| own.is_empty() || own == text);
+        self.tolerations.iter().any(|toleration| {
+            let matches_value = toleration.operator.as_deref() == Some("Exists")
+                || toleration.value.as_deref() == Some(taint.problem.reason.name());
+            is_empty_or(&toleration.key, taint.key) && is_empty_or(&toleration.effect, effect) && matches_value
+        })
+    }
+
+    /// What release 0.1 stored may lack the share's id and its memory, and then these cannot tell two grants apart.
+    fn is(&self, stored: &Grant) -> bool {
+        let own = &self.grant;
+        own.request == stored.request
+            && own.device == stored.device
+            && own.admin == stored.admin
+            && own.dialect == stored.dialect
+            && (stored.share_id.is_none() || own.share_id == stored.share_id)
+            && (stored.granted_memory.is_none() || own.granted_memory == stored.granted_memory)
     }
 }
 
@@ -73,47 +103,68 @@ pub(crate) fn read(
     let Some(allocation) = resource.status.as_ref().and_then(|status| status.allocation.as_ref()) else {
         return Err(ClaimError::NotAllocated(id));
     };
-    let ours = pool_name(node, called);
-    if let Some(stray) =
-        results_of(resource).find(|result| result.driver == called.driver_name() && result.pool != ours)
-    {
-        let (device, pool) = (stray.device.clone(), stray.pool.clone());
-        return Err(match Dialect::of_pool(&stray.driver, &pool) {
-            Some(_) => ClaimError::OtherPool { device, pool, ours },
-            None => ClaimError::FromBefore { device, pool },
-        });
+    check_pools(resource, node, called)?;
+
+    let results: Vec<_> = results_on(node, resource).collect();
+    let mut devices = Vec::new();
+    for &(dialect, result) in &results {
+        devices.push(allocated_device(dialect, result)?);
     }
 
     let mut entries: Vec<_> = allocation.devices.iter().flat_map(|devices| devices.config.iter().flatten()).collect();
     entries.sort_by_key(|entry| entry.source != "FromClass");
-    let results: Vec<_> = results_on(node, resource).collect();
-    let mut asks = results.iter().map(|&(dialect, result)| ask(dialect, result)).collect::<Result<Vec<_>, _>>()?;
+    let is_served = |dialect: Dialect| dialect == called || results.iter().any(|&(used, _)| used == dialect);
     for entry in entries {
-        let is_served = |dialect: Dialect| dialect == called || results.iter().any(|result| result.0 == dialect);
         let Some((dialect, config)) = config_in(&id, entry, is_served)? else { continue };
         let names = entry.requests.as_deref().unwrap_or_default();
+        // The scheduler fills in the names for a class's options.
+        let is_by_name = !names.is_empty() && entry.source != "FromClass";
         let covers =
             |request: &str| names.is_empty() || names.iter().any(|name| name == request || name == parent(request));
-        let covered =
-            asks.iter_mut().zip(&results).filter(|(_, result)| result.0 == dialect && covers(&result.1.request));
-        for (position, (ask, _)) in covered.enumerate() {
-            // The scheduler fills in the names for a class's options.
-            let is_by_name = !names.is_empty() && entry.source != "FromClass";
-            ask.choices.push(Choice { config: config.clone(), is_by_name, position });
+
+        let pairs = devices.iter_mut().zip(&results);
+        let covered = pairs.filter(|(_, (used, result))| *used == dialect && covers(&result.request));
+        for (position, (device, _)) in covered.enumerate() {
+            device.choices.push(Choice { config: config.clone(), is_by_name, position });
         }
     }
-    Ok(Allocation { id, asks })
+    Ok(Allocation { id, devices })
 }
 
-fn ask(dialect: Dialect, result: &DeviceRequestAllocationResult) -> Result<Ask, ClaimError> {
+/// Fails if the claim has a device under the name `called` that is not from this node's pool.
+fn check_pools(resource: &ResourceClaim, node: &str, called: Dialect) -> Result<(), ClaimError> {
+    let ours = pool_name(node, called);
+    let mut results = results_of(resource);
+    let Some(stray) = results.find(|result| result.driver == called.driver_name() && result.pool != ours) else {
+        return Ok(());
+    };
+    let device = stray.device.clone();
+    let pool = stray.pool.clone();
+    Err(match Dialect::of_pool(&stray.driver, &pool) {
+        Some(_) => ClaimError::OtherPool { device, pool, ours },
+        None => ClaimError::FromBefore { device, pool },
+    })
+}
+
+fn allocated_device(
+    dialect: Dialect,
+    result: &DeviceRequestAllocationResult,
+) -> Result<AllocatedDevice, MalformedName> {
     let request = parent(&result.request).to_owned();
     if !is_name(&request, 63, "-") {
-        return Err(ClaimError::malformed("request", &request));
+        return Err(MalformedName::new("request", &request));
     }
     let memory = result.consumed_capacity.as_ref().and_then(|consumed| consumed.get("memory")?.0.parse().ok());
-    let (device, admin, share_id) = (result.device.clone(), result.admin_access == Some(true), result.share_id.clone());
-    let grant = Grant { request, device, dialect, admin, share_id, ..Grant::default() };
-    Ok(Ask { grant, choices: Vec::new(), memory: memory.map(|Quantity(bytes)| bytes) })
+    let grant = Grant {
+        request,
+        device: result.device.clone(),
+        dialect,
+        admin: result.admin_access == Some(true),
+        share_id: result.share_id.clone(),
+        granted_memory: memory.map(|Quantity(bytes)| bytes),
+        ..Grant::default()
+    };
+    Ok(AllocatedDevice { grant, choices: Vec::new(), tolerations: result.tolerations.clone().unwrap_or_default() })
 }
 
 /// `None` for another driver's options.
@@ -127,9 +178,9 @@ fn config_in(
         return Ok(None);
     };
     let origin = if entry.source == "FromClass" { "DeviceClass" } else { "claim" };
-    let refuse = |cause| ClaimError::BadOptions { claim: claim.clone(), origin, cause };
-    let parameters = parameters_of(opaque).map_err(|cause| refuse(format!("their JSON cannot be read ({cause})")))?;
-    let config = ClaimConfig::read(dialect, parameters).map_err(refuse)?;
+    let refuse = |source| ClaimError::BadOptions { claim: Box::new(claim.clone()), origin, source };
+    let parameters = parameters_of(opaque).map_err(|cause| refuse(InvalidOptions::Json(cause.into())))?;
+    let config = ClaimConfig::parse(dialect, parameters).map_err(|error| refuse(error.into()))?;
     Ok(Some((dialect, config)))
 }
 
@@ -163,10 +214,10 @@ mod tests {
         let resource = serde_json::from_value(json!({"metadata": {"uid": "u"}, "spec": {}, "status": status})).unwrap();
         let id = ClaimRef { uid: "u".to_owned().try_into().unwrap(), namespace: "team".into(), name: "claim".into() };
 
-        let asks = read(id, &resource, "n", Dialect::Native).unwrap().asks;
+        let devices = read(id, &resource, "n", Dialect::Native).unwrap().devices;
         let expected = [Interval::Long, Interval::Long, Interval::Medium, Interval::Short];
         assert_eq!(
-            Vec::from_iter(asks.iter().map(|ask| ask.choices.last().unwrap().config.clone())),
+            Vec::from_iter(devices.iter().map(|device| device.choices.last().unwrap().config.clone())),
             expected.map(|interval| Sharing::TimeSlicing { interval }.into())
         );
     }

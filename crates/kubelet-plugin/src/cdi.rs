@@ -1,69 +1,44 @@
-//! CDI specs: what the container runtime adds to a container for each device of a claim.
-//!
-//! A claim has one file. It names the claim and its grants in full, so it is also a second copy of the checkpoint.
+//! The folder of CDI specs, which say what the container runtime adds to a container. A claim has one file.
 
 mod example;
 mod format;
+mod names;
 mod presence;
+mod recovery;
+mod render;
 
 use std::{
-    collections::{BTreeMap, HashSet},
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
-use gpudra_model::{Access, Dialect, Inventory, Mount, Problem, Reason, Vendor, lock};
+use gpudra_model::{Problem, Reason};
 
 pub use self::example::example_spec;
-use self::format::{Device, KIND, Rendered, Variables};
-pub(crate) use self::presence::Presence;
+use self::render::{Content, Renderer, driver_files_of};
+pub(crate) use self::{names::marker, presence::Presence, render::GrantAccess};
 use crate::{
-    claim::{Claim, ClaimRef, ClaimUid, Grant},
+    claim::{Claim, ClaimUid},
     disk::Disk,
     hook::Hook,
 };
 
 pub(crate) const FILE_PREFIX: &str = "gpudra.dev-claim-";
-const LIMITS_SUFFIX: &str = "_LIMITS";
-/// Stops NVIDIA's runtime, where it is the default, from adding every GPU because the image asks for them.
-const NO_OTHER_GPUS: &str = "NVIDIA_VISIBLE_DEVICES=void";
-
-/// A grant with what it takes to use its device today.
-pub(crate) struct Usable<'a> {
-    pub(crate) grant: &'a Grant,
-    pub(crate) vendor: Vendor,
-    pub(crate) access: Access,
-}
-
-impl Usable<'_> {
-    /// What the kubelet passes to the runtime for this grant.
-    pub(crate) fn ids(&self, uid: &ClaimUid, inventory: &Inventory) -> Vec<String> {
-        let driver = (!inventory.driver_files(self.vendor).is_empty()).then(|| driver_name(uid, self.vendor));
-        [grant_name(uid, self.grant)].into_iter().chain(driver).map(|name| format!("{KIND}={name}")).collect()
-    }
-}
+/// Runtimes ignore a file with this extension, and notice when it is renamed within their folder.
+const HIDDEN: &str = "tmp";
 
 pub(crate) struct CdiDir {
     disk: Arc<dyn Disk>,
     dir: PathBuf,
     hook: Option<Hook>,
     presence: Option<Arc<Presence>>,
-    drivers: Mutex<BTreeMap<Vendor, Driver>>,
-}
-
-type DriverFiles = BTreeMap<Vendor, Arc<[Mount]>>;
-
-/// A driver's files are nearly all of a spec, and the same in each, so they are rendered once.
-struct Driver {
-    files: Arc<[Mount]>,
-    has_hook: bool,
-    edits: Rendered,
+    renderer: Renderer,
 }
 
 impl CdiDir {
     pub(crate) fn new(disk: Arc<dyn Disk>, dir: PathBuf, hook: Option<Hook>) -> Self {
-        Self { disk, dir, hook, presence: None, drivers: Mutex::default() }
+        Self { disk, dir, hook, presence: None, renderer: Renderer::default() }
     }
 
     /// Leaves out of each spec the driver's files that have gone since the last survey.
@@ -71,85 +46,32 @@ impl CdiDir {
         Self { presence: Some(presence), ..self }
     }
 
-    /// `None` on a node that has no libraries for it to list.
-    pub(crate) fn hook(&self, inventory: &Inventory) -> Option<Result<&Path, Problem>> {
-        let is_needed = Vendor::ALL.into_iter().any(|vendor| !inventory.driver_files(vendor).is_empty());
-        self.hook.as_ref().filter(|_| is_needed).map(Hook::installed)
+    pub(crate) fn check_hook(&self) -> Result<(), Problem> {
+        self.hook.as_ref().map(Hook::installed).transpose()?;
+        Ok(())
     }
 
-    /// Makes the claim's file say exactly this. It is not synced: the checkpoint can make it again.
-    pub(crate) fn put(&self, id: &ClaimRef, grants: &[Usable], inventory: &Inventory) -> Result<(), Problem> {
+    pub(crate) fn check_writable(&self) -> Result<(), Problem> {
+        self.disk.probe(&self.dir).map_err(|error| unwritable(&self.dir, &error))
+    }
+
+    /// Makes the claim's file give exactly `grants`. It is not synced, because the checkpoint can make it again.
+    pub(crate) fn put(&self, claim: &Claim, grants: &[GrantAccess]) -> Result<(), Problem> {
         if grants.is_empty() {
-            return self.remove(&id.uid);
+            return self.remove(&claim.id.uid);
         }
-        let path = self.path(&id.uid);
-        let files = self.driver_files(grants, inventory)?;
-        let hook = if files.is_empty() { None } else { self.hook(inventory).and_then(Result::ok) };
-        let write = || {
-            let bytes = self.spec(id, grants, &files, hook)?;
-            if self.disk.read(&path)?.as_ref() == Some(&bytes) {
-                return Ok(());
-            }
-            // Runtimes notice a rename within their folder, and ignore this extension.
-            let partial = path.with_extension("tmp");
-            let written = self.disk.write(&partial, &bytes).and_then(|()| self.disk.rename(&partial, &path));
-            written.inspect_err(|_| drop(self.disk.remove(&partial)))
-        };
-        write().map_err(|error| unwritable(&path, &error))
-    }
-
-    /// For each vendor of `grants` that has any.
-    fn driver_files(&self, grants: &[Usable], inventory: &Inventory) -> Result<DriverFiles, Problem> {
-        let mut by_vendor = DriverFiles::new();
-        for vendor in Vendor::ALL.into_iter().filter(|&vendor| grants.iter().any(|grant| grant.vendor == vendor)) {
-            let files = inventory.driver_files(vendor);
-            if files.is_empty() {
-                continue;
-            }
-            match &self.presence {
-                Some(presence) => by_vendor.insert(vendor, presence.of(files)?),
-                None => by_vendor.insert(vendor, files),
-            };
-        }
-        Ok(by_vendor)
-    }
-
-    fn spec(
-        &self,
-        id: &ClaimRef,
-        grants: &[Usable],
-        driver_files: &DriverFiles,
-        hook: Option<&Path>,
-    ) -> serde_json::Result<Vec<u8>> {
-        let mut drivers = lock(&self.drivers);
-        for (&vendor, files) in driver_files {
-            let has_hook = hook.is_some();
-            match drivers.get_mut(&vendor) {
-                Some(old) if old.has_hook == has_hook && (Arc::ptr_eq(&old.files, files) || old.files == *files) => {
-                    old.files = Arc::clone(files);
-                }
-                _ => {
-                    let edits = format::driver_edits(files, hook)?;
-                    drivers.insert(vendor, Driver { files: Arc::clone(files), has_hook, edits });
-                }
+        let mut driver_files = driver_files_of(grants);
+        if let Some(presence) = &self.presence {
+            for files in driver_files.values_mut() {
+                *files = presence.of(Arc::clone(files))?;
             }
         }
+        // A spec works without the hook, and `check_hook` reports why there is none.
+        let hook = self.hook.as_ref().filter(|_| !driver_files.is_empty()).and_then(|hook| hook.installed().ok());
+        let content = Content { id: &claim.id, grants, driver_files, hook, record: Some(claim) };
 
-        let own = grants
-            .iter()
-            .map(|usable| format::device_edits(variables(id, usable), &usable.access))
-            .collect::<Result<Vec<_>, _>>()?;
-        let of_grants = grants
-            .iter()
-            .zip(&own)
-            .map(|(usable, edits)| Device { name: grant_name(&id.uid, usable.grant), edits: &**edits });
-        // Not in the file's common edits, which would also reach a container that has only another vendor's request.
-        let of_drivers = driver_files.keys().filter_map(|&vendor| {
-            Some(Device { name: driver_name(&id.uid, vendor), edits: &*drivers.get(&vendor)?.edits })
-        });
-        // A request can get two shares of one device, and a name that stands twice voids the file.
-        let mut names = HashSet::new();
-        format::write(of_grants.chain(of_drivers).filter(|device| names.insert(device.name.clone())).collect())
+        let path = self.path(&claim.id.uid);
+        self.write(&path, &content).map_err(|error| unwritable(&path, &error))
     }
 
     pub(crate) fn has(&self, uid: &ClaimUid) -> bool {
@@ -161,19 +83,63 @@ impl CdiDir {
         self.disk.remove(&path).map_err(|error| unwritable(&path, &error))
     }
 
-    /// The claims that have a file here, other than the `known` ones. Clears away what a crash left half written.
-    pub(crate) fn other_claims(&self, known: impl Fn(&ClaimUid) -> bool) -> Vec<Claim> {
-        let claim = |path: PathBuf| {
-            let uid = ClaimUid::try_from(path.file_stem()?.to_str()?.strip_prefix(FILE_PREFIX)?.to_owned()).ok()?;
-            if path.extension()? == "tmp" {
-                let _ = self.disk.remove(&path);
+    /// Takes the spec from the runtime's sight before `record` runs, and puts it back if that fails.
+    pub(crate) fn remove_with(
+        &self,
+        uid: &ClaimUid,
+        record: impl FnOnce() -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
+        let path = self.path(uid);
+        if self.disk.stamp(&path).map_err(|error| unwritable(&path, &error))?.is_none() {
+            return record();
+        }
+        let hidden = path.with_extension(HIDDEN);
+        self.disk.rename(&path, &hidden).map_err(|error| unwritable(&path, &error))?;
+
+        let recorded = record();
+        if recorded.is_ok() {
+            self.discard(&hidden);
+        } else if let Err(error) = self.disk.rename(&hidden, &path) {
+            tracing::warn!("{} is missing until the next check of the specs: {error}", path.display());
+        }
+        recorded
+    }
+
+    /// The claims that have a file here, other than the known ones. It also clears away what a crash has left.
+    pub(crate) fn other_claims(&self, is_known: impl Fn(&ClaimUid) -> bool) -> Vec<Claim> {
+        let paths = self.disk.list(&self.dir).unwrap_or_else(|error| {
+            tracing::warn!("cannot look for lost claims in {}: {error}", self.dir.display());
+            Vec::new()
+        });
+        let mut claims = Vec::new();
+        for path in paths {
+            let Some(uid) = uid_in_name(&path) else { continue };
+            if path.extension() == Some(HIDDEN.as_ref()) {
+                self.discard(&path);
+            } else if path == self.path(&uid) && !is_known(&uid) {
+                match self.disk.read(&path) {
+                    Ok(bytes) => claims.extend(bytes.and_then(|bytes| recovery::claim_in(uid, &bytes))),
+                    Err(error) => tracing::warn!("cannot look for a lost claim in {}: {error}", path.display()),
+                }
             }
-            if path != self.path(&uid) || known(&uid) {
-                return None;
-            }
-            claim_in(uid, &self.disk.read(&path).ok()??)
-        };
-        self.disk.list(&self.dir).unwrap_or_default().into_iter().filter_map(claim).collect()
+        }
+        claims
+    }
+
+    fn write(&self, path: &Path, content: &Content) -> io::Result<()> {
+        let bytes = self.renderer.render(content)?;
+        if self.disk.read(path)?.as_ref() == Some(&bytes) {
+            return Ok(());
+        }
+        let hidden = path.with_extension(HIDDEN);
+        let written = self.disk.write(&hidden, &bytes).and_then(|()| self.disk.rename(&hidden, path));
+        written.inspect_err(|_| self.discard(&hidden))
+    }
+
+    fn discard(&self, hidden: &Path) {
+        if let Err(error) = self.disk.remove(hidden) {
+            tracing::debug!("{} stays until the next start: {error}", hidden.display());
+        }
     }
 
     fn path(&self, uid: &ClaimUid) -> PathBuf {
@@ -181,62 +147,11 @@ impl CdiDir {
     }
 }
 
+fn uid_in_name(path: &Path) -> Option<ClaimUid> {
+    let uid = path.file_stem()?.to_str()?.strip_prefix(FILE_PREFIX)?;
+    ClaimUid::try_from(uid.to_owned()).ok()
+}
+
 fn unwritable(path: &Path, error: &io::Error) -> Problem {
     Problem::new(Reason::CdiSpecsUnwritable, format!("cannot write {}: {error}", path.display()))
-}
-
-/// No part can hold an underscore, so the name can be taken apart again.
-fn grant_name(uid: &ClaimUid, grant: &Grant) -> String {
-    let marks =
-        grant.admin.then(|| "admin".into()).into_iter().chain(grant.dialect.vendor().map(|vendor| vendor.to_string()));
-    [uid.to_string(), grant.request.clone(), grant.device.clone()]
-        .into_iter()
-        .chain(marks)
-        .collect::<Vec<_>>()
-        .join("_")
-}
-
-fn driver_name(uid: &ClaimUid, vendor: Vendor) -> String {
-    format!("{uid}_{vendor}")
-}
-
-/// One for each device: the runtime keeps only the last value of a name that two claims set.
-fn variable(grant: &Grant) -> String {
-    format!("GPUDRA_{}", grant.device.to_uppercase().replace('-', "_"))
-}
-
-/// What every process that was given this grant starts with in its environment.
-pub(crate) fn marker(id: &ClaimRef, grant: &Grant) -> String {
-    format!("{}={}/{}", variable(grant), id.path(), grant.request)
-}
-
-fn variables(id: &ClaimRef, Usable { grant, access, .. }: &Usable) -> Vec<String> {
-    let limits =
-        Some(&grant.limits).filter(|limits| !limits.is_empty()).and_then(|limits| serde_json::to_string(limits).ok());
-    let limits = limits.map(|limits| format!("{}{LIMITS_SUFFIX}={limits}", variable(grant)));
-    [marker(id, grant), NO_OTHER_GPUS.into()].into_iter().chain(limits).chain(access.env.iter().cloned()).collect()
-}
-
-fn claim_in(uid: ClaimUid, bytes: &[u8]) -> Option<Claim> {
-    let devices = format::read(bytes)?;
-    let (_, origin) = devices.first()?.edits.env.first()?.split_once('=')?;
-    let mut origin = origin.split('/').map(str::to_owned);
-    let grant = |device: &Device<Variables>| {
-        let mut parts = device.name.split('_').skip(1).map(str::to_owned);
-        let (request, name, marks) = (parts.next()?, parts.next()?, parts.collect::<Vec<_>>());
-        let dialect = Dialect::from(marks.last().and_then(|mark| mark.parse().ok()));
-        let mut grant = Grant {
-            request,
-            device: name,
-            admin: marks.iter().any(|mark| mark == "admin"),
-            dialect,
-            ..Grant::default()
-        };
-        let prefix = format!("{}{LIMITS_SUFFIX}=", variable(&grant));
-        let limits = device.edits.env.iter().find_map(|line| serde_json::from_str(line.strip_prefix(&prefix)?).ok());
-        grant.limits = limits.unwrap_or_default();
-        Some(grant)
-    };
-    let id = ClaimRef { uid, namespace: origin.next()?, name: origin.next()? };
-    Some(Claim { id, grants: devices.iter().filter_map(grant).collect() })
 }

@@ -10,11 +10,11 @@ use std::{
     sync::Arc,
 };
 
-use gpudra_model::{Commitment, PciAddress, Problem, Reason};
+use gpudra_model::{Entry, PciAddress, Problem, Reason};
 
 use self::format::{Contents, Parsed, Record};
 use crate::{
-    claim::{Claim, ClaimUid},
+    claim::{Claim, ClaimRef, ClaimUid, Grant},
     disk::{Disk, Stamp},
 };
 
@@ -75,7 +75,9 @@ impl Checkpoint {
             }
             Parsed::Damaged(contents, line) => {
                 tracing::warn!("{} is damaged from line {line}; keeping it aside", self.file.display());
-                (self.contents, self.stale, self.evidence) = (contents, true, Some(bytes));
+                self.contents = contents;
+                self.stale = true;
+                self.evidence = Some(bytes);
             }
             Parsed::Newer(version) => {
                 let cause =
@@ -87,11 +89,11 @@ impl Checkpoint {
     }
 
     pub(crate) fn get(&self, uid: &ClaimUid) -> Option<&Claim> {
-        self.contents.entries.get(uid).map(|entry| &entry.claim)
+        self.contents.claims.get(uid).map(|stored| &stored.claim)
     }
 
     pub(crate) fn claims(&self) -> impl Iterator<Item = &Claim> {
-        self.contents.entries.values().map(|entry| &entry.claim)
+        self.contents.claims.values().map(|stored| &stored.claim)
     }
 
     /// The claims that hold a part of `gpu`, other than by admin access.
@@ -103,32 +105,17 @@ impl Checkpoint {
         self.contents.holders.keys().copied().collect()
     }
 
-    /// Durable on return.
-    pub(crate) fn insert(&mut self, claims: impl IntoIterator<Item = Claim>) -> Result<(), Problem> {
-        self.append(claims.into_iter().map(Record::Prepared).collect())
+    /// The grants that hold a part of `gpu`, each with its claim.
+    pub(crate) fn holdings(&self, gpu: PciAddress) -> impl Iterator<Item = (&ClaimRef, &Grant)> {
+        self.holders(gpu).flat_map(move |claim| claim.holdings_on(gpu).map(|grant| (&claim.id, grant)))
     }
 
-    /// Durable on return.
-    pub(crate) fn remove(&mut self, uid: ClaimUid) -> Result<(), Problem> {
-        self.append(vec![Record::Unprepared(uid)])
+    pub(crate) fn is_held(&self, gpu: PciAddress) -> bool {
+        self.contents.holders.contains_key(&gpu)
     }
 
-    pub(crate) fn gpus(&self) -> &BTreeMap<PciAddress, Commitment> {
+    pub(crate) fn gpus(&self) -> &BTreeMap<PciAddress, Entry> {
         &self.contents.gpus
-    }
-
-    /// Durable on return.
-    pub(crate) fn set_gpu(&mut self, address: PciAddress, commitment: Commitment) -> Result<(), Problem> {
-        if self.gpus().get(&address) == Some(&commitment) {
-            self.flush()
-        } else {
-            self.set_gpus(vec![(address, commitment)])
-        }
-    }
-
-    /// Durable on return.
-    pub(crate) fn set_gpus(&mut self, gpus: Vec<(PciAddress, Commitment)>) -> Result<(), Problem> {
-        self.append(gpus.into_iter().map(|(address, commitment)| Record::Gpu { address, commitment }).collect())
     }
 
     /// Takes in a claim that the file has lost. It counts at once, even if the disk is full.
@@ -156,7 +143,8 @@ impl Checkpoint {
         self.disk.list(&self.dir).unwrap_or_default().into_iter().filter(is_copy).map(report).collect()
     }
 
-    fn append(&mut self, records: Vec<Record>) -> Result<(), Problem> {
+    /// Durable on return.
+    pub(crate) fn append(&mut self, records: Vec<Record>) -> Result<(), Problem> {
         let lines: Vec<_> = records.iter().map(Record::line).collect();
         self.writing(|this| {
             if this.stale || this.contents.lines > 2 * this.contents.live_lines() + SLACK {
@@ -168,7 +156,9 @@ impl Checkpoint {
             this.disk.sync(&this.file)
         })?;
         self.stale = false;
-        records.into_iter().zip(lines).for_each(|(record, line)| self.contents.apply(record, line));
+        for (record, line) in records.into_iter().zip(lines) {
+            self.contents.apply(record, line);
+        }
         Ok(())
     }
 
@@ -185,7 +175,8 @@ impl Checkpoint {
         self.disk.sync(&next)?;
         self.disk.rename(&next, &self.file)?;
         self.sync_file_and_name()?;
-        (self.contents.lines, self.stale) = (self.contents.live_lines(), false);
+        self.contents.lines = self.contents.live_lines();
+        self.stale = false;
         Ok(())
     }
 

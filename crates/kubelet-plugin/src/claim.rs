@@ -1,20 +1,31 @@
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use gpudra_model::{Dialect, Limits, PciAddress};
 use serde::{Deserialize, Serialize};
 
-use crate::error::ClaimError;
+#[derive(Debug, thiserror::Error)]
+#[error("claim {what} {text:?} is malformed: expected letters and digits, with dashes between them")]
+pub(crate) struct MalformedName {
+    what: &'static str,
+    text: String,
+}
+
+impl MalformedName {
+    pub(crate) fn new(what: &'static str, text: &str) -> Self {
+        Self { what, text: text.chars().take(80).collect() }
+    }
+}
 
 /// Safe in a file name and in a CDI name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct ClaimUid(String);
 
 impl TryFrom<String> for ClaimUid {
-    type Error = ClaimError;
+    type Error = MalformedName;
 
-    fn try_from(uid: String) -> Result<Self, ClaimError> {
-        if is_name(&uid, 64, "-") { Ok(Self(uid)) } else { Err(ClaimError::malformed("UID", &uid)) }
+    fn try_from(uid: String) -> Result<Self, MalformedName> {
+        if is_name(&uid, 64, "-") { Ok(Self(uid)) } else { Err(MalformedName::new("UID", &uid)) }
     }
 }
 
@@ -33,14 +44,14 @@ pub(crate) struct ClaimRef {
 }
 
 impl TryFrom<gpudra_proto::dra::Claim> for ClaimRef {
-    type Error = ClaimError;
+    type Error = MalformedName;
 
-    fn try_from(claim: gpudra_proto::dra::Claim) -> Result<Self, ClaimError> {
+    fn try_from(claim: gpudra_proto::dra::Claim) -> Result<Self, MalformedName> {
         let uid = claim.uid.try_into()?;
         // Both end up in a URL.
         for (what, text) in [("namespace", &claim.namespace), ("name", &claim.name)] {
             if !is_name(text, 253, "-.") {
-                return Err(ClaimError::malformed(what, text));
+                return Err(MalformedName::new(what, text));
             }
         }
         Ok(Self { uid, namespace: claim.namespace, name: claim.name })
@@ -84,6 +95,9 @@ pub(crate) struct Grant {
     /// The scheduler's name for this claim's part of a device that takes many.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) share_id: Option<String>,
+    /// What the scheduler set aside of a device with consumable capacity.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) granted_memory: Option<u64>,
     #[serde(default, skip_serializing_if = "Limits::is_empty")]
     pub(crate) limits: Limits,
 }
@@ -93,6 +107,14 @@ impl Claim {
     pub(crate) fn holdings(&self) -> impl Iterator<Item = &Grant> {
         self.grants.iter().filter(|grant| !grant.admin)
     }
+
+    pub(crate) fn holdings_on(&self, gpu: PciAddress) -> impl Iterator<Item = &Grant> {
+        self.holdings().filter(move |grant| grant.gpu() == Some(gpu))
+    }
+
+    pub(crate) fn held_gpus(&self) -> BTreeSet<PciAddress> {
+        self.holdings().filter_map(Grant::gpu).collect()
+    }
 }
 
 impl Grant {
@@ -101,6 +123,7 @@ impl Grant {
     }
 }
 
+/// Whether `text` is letters and digits, with only the characters of `inner` between them.
 pub(crate) fn is_name(text: &str, max_length: usize, inner: &str) -> bool {
     let alphanumeric = |c: char| c.is_ascii_alphanumeric();
     text.len() <= max_length

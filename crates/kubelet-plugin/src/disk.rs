@@ -21,7 +21,10 @@ pub(crate) trait Disk: Send + Sync {
     fn list(&self, dir: &Path) -> io::Result<Vec<PathBuf>>;
     /// Creates the file and its folders as needed.
     fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()>;
+    /// After a failure the file is as it was, unless the process dies first.
     fn append(&self, path: &Path, bytes: &[u8]) -> io::Result<()>;
+    /// Fails if a file cannot be written in `dir`. It leaves no name there, so no runtime is woken.
+    fn probe(&self, dir: &Path) -> io::Result<()>;
     /// Makes a file's content, or a folder's names, outlast a power loss.
     fn sync(&self, path: &Path) -> io::Result<()>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -56,7 +59,15 @@ impl Disk for RealDisk {
     }
 
     fn append(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        File::options().append(true).open(path)?.write_all(bytes)
+        let mut file = File::options().append(true).open(path)?;
+        let length = file.metadata()?.len();
+        // Half a line that a full disk has left would look like damage at the next start.
+        file.write_all(bytes).or_else(|error| file.set_len(length).and(Err(error)))
+    }
+
+    fn probe(&self, dir: &Path) -> io::Result<()> {
+        fs::create_dir_all(dir)?;
+        tempfile::tempfile_in(dir)?.write_all(b"\n")
     }
 
     fn sync(&self, path: &Path) -> io::Result<()> {
@@ -68,7 +79,8 @@ impl Disk for RealDisk {
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        if_present(fs::remove_file(path)).map(drop)
+        if_present(fs::remove_file(path))?;
+        Ok(())
     }
 
     fn lock(&self, dir: &Path) -> io::Result<Option<File>> {

@@ -1,14 +1,17 @@
-use gpudra_model::Problem;
+use gpudra_controller::RequestError;
+use gpudra_model::{ConfigError, GpuView, LimitsError, PciAddress, Problem, Refusal, cause_chain};
 
-use crate::claim::ClaimRef;
+use crate::claim::{ClaimRef, Grant, MalformedName};
 
 /// Why one claim could not be prepared or unprepared. The kubelet shows the text in the pod's Events.
+///
+/// Each text ends with its cure, so it has its cause in the middle and stands by itself.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ClaimError {
-    #[error("claim {what} {text:?} is malformed: expected letters and digits, with dashes between them")]
-    Malformed { what: &'static str, text: String },
-    #[error("cannot get claim {claim} from the API server: {cause}. The kubelet will try again")]
-    Unreachable { claim: ClaimRef, cause: String },
+    #[error(transparent)]
+    Malformed(#[from] MalformedName),
+    #[error("{}. The kubelet will try again", cause_chain(.0))]
+    Unreachable(#[from] RequestError),
     #[error("claim {0} does not exist. Delete the pod and create it again")]
     Deleted(ClaimRef),
     #[error("claim {claim} was replaced by one with UID {uid}. Delete the pod and create it again")]
@@ -23,19 +26,22 @@ pub(crate) enum ClaimError {
     )]
     FromBefore { device: String, pool: String },
     #[error(
-        "the options in the {origin} are not a valid GpuConfig: {cause}. Correct them and create claim {claim} again"
+        "the options in the {origin} are not a valid GpuConfig: {}. Correct them and create claim {claim} again",
+        cause_chain(source)
     )]
-    BadOptions { claim: ClaimRef, origin: &'static str, cause: String },
-    #[error("the GpuConfig of request {request} does not suit device {device}: {cause}")]
-    Limits { request: String, device: String, cause: String },
+    BadOptions { claim: Box<ClaimRef>, origin: &'static str, source: InvalidOptions },
+    #[error("the GpuConfig of request {request} does not suit device {device}: {source}")]
+    Unsuitable { request: String, device: String, source: UnsuitableOptions },
     #[error(
         "device {device} is shared with claim {other}: {cause}. Give both the same sharing options, or use another GPU"
     )]
     Conflict { device: String, other: Box<ClaimRef>, cause: String },
     #[error("claim {0} was unprepared while it was being prepared. The kubelet will try again")]
     Withdrawn(ClaimRef),
-    #[error("unknown device {0}: this node does not have it. Delete the pod, so that its claim is allocated again")]
-    UnknownDevice(String),
+    #[error(transparent)]
+    UnknownGpu(Refusal),
+    #[error("{refusal}")]
+    Refused { gpu: PciAddress, refusal: Refusal },
     #[error("device {device} is held by claim {holder}. It is free once that claim's pods have ended")]
     Held { device: String, holder: ClaimRef },
     #[error(transparent)]
@@ -44,8 +50,35 @@ pub(crate) enum ClaimError {
     Interrupted(#[from] tokio::task::JoinError),
 }
 
+/// Why a claim's options cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum InvalidOptions {
+    #[error("their JSON cannot be read ({0})")]
+    Json(String),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+}
+
+/// Why valid options cannot apply to the device that the claim was given.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum UnsuitableOptions {
+    #[error("this device takes the kind {0}")]
+    OtherKind(&'static str),
+    #[error("the strategy MPS takes one device for each request and container")]
+    SeveralDevices,
+    #[error(transparent)]
+    Limits(#[from] LimitsError),
+}
+
 impl ClaimError {
-    pub(crate) fn malformed(what: &'static str, text: &str) -> Self {
-        Self::Malformed { what, text: text.chars().take(80).collect() }
+    pub(crate) fn refused(view: &GpuView, refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Unavailable(problem) => Self::Node(problem),
+            refusal => Self::Refused { gpu: view.address(), refusal },
+        }
+    }
+
+    pub(crate) fn unsuitable(grant: &Grant, source: UnsuitableOptions) -> Self {
+        Self::Unsuitable { request: grant.request.clone(), device: grant.device.clone(), source }
     }
 }

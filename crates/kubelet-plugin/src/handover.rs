@@ -1,28 +1,24 @@
 //! Keeps a vendor's GPUs out of the slices while another plugin, or another dialect, still offers or holds any.
+//!
+//! Each round looks at the node's pods and claims, tells the GPUs' owners what stands in the way, and says under which
+//! driver names the kubelet has to be served.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use gpudra_controller::{NodeUsers, Overlap, node_users, pods_of, results_of, results_on};
-use gpudra_model::{Dialect, Inventory, Obstacle, Obstacles, PciAddress, Problem, Reason, Vendor};
-use kube::ResourceExt;
+use gpudra_controller::{ClaimSearch, NodeUsers, Overlap, RequestError, find_node_users};
+use gpudra_model::{Dialect, Inventory, Obstacle, Obstacles, Problem, Reason, cause_chain};
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 
-use crate::{Settings, claim::Claim, reconfigure::SETTLE, service::Service};
+use crate::{
+    claim::Claim,
+    old_holders::{ClaimedDevice, claimed_devices, holders_from_before},
+    reconfigure::SETTLE,
+    service::Service,
+    settings::Settings,
+};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(10);
-
-/// One device of one claim.
-pub(crate) struct Use {
-    claim: String,
-    gpu: Option<PciAddress>,
-    dialect: Dialect,
-    admin: bool,
-}
 
 #[derive(Default)]
 pub(crate) struct Handover {
@@ -31,137 +27,161 @@ pub(crate) struct Handover {
     pub(crate) problems: watch::Sender<Vec<Problem>>,
 }
 
+/// What one round has found.
+struct Look {
+    obstacles: Obstacles,
+    claimed: Vec<ClaimedDevice>,
+    /// With a failure, the rest is only what is known without the API server.
+    failure: Option<RequestError>,
+}
+
 impl Handover {
+    /// `overlaps` says which vendors' GPUs are in slices that they must leave first.
     pub(crate) async fn run(
         &self,
         service: &Service,
         settings: &Settings,
         mut overlaps: watch::Receiver<Option<Overlap>>,
     ) {
-        let prepared = async || service.with_ledger(|ledger| Ok(ledger.claims()?)).await.unwrap_or_default();
-        // Their pods must be able to end while the API server is away.
-        let in_use = dialects_of(&uses(&prepared().await, &NodeUsers::default(), &service.node));
-        self.served.send_replace(in_use.iter().any(|dialect| !dialect.is_native()).then_some(in_use));
+        self.serve_prepared_claims(service).await;
 
-        let (mut last, mut told, mut retry) = (Overlap::default(), None::<Obstacles>, FIRST_RETRY);
+        let mut last_overlap = Overlap::default();
+        let mut obstacles = None;
+        let mut retry = FIRST_RETRY;
         loop {
             let Ok(Some(overlap)) = overlaps.wait_for(Option::is_some).await.map(|overlap| overlap.clone()) else {
                 return;
             };
-            if !last.by_rivals.is_subset(&overlap.by_rivals) || !last.by_ourselves.is_subset(&overlap.by_ourselves) {
+            // The scheduler may still allocate from slices that have only just gone.
+            if has_shrunk(&last_overlap, &overlap) {
                 sleep(SETTLE).await;
             }
-            let (claims, is_change) =
-                (prepared().await, told.iter().flat_map(Obstacles::values).any(Obstacle::is_ours));
-            let known = |namespace: &str, name: &str| {
-                claims.iter().any(|claim| claim.id.namespace == namespace && claim.id.name == name)
-            };
-            let (users, ()) =
-                tokio::join!(node_users(&service.client, &service.node, known, is_change), service.first_survey());
-            let (failure, users) = (users.as_ref().err().cloned(), users.unwrap_or_default());
-            let (uses, inventory) =
-                (uses(&claims, &users, &service.node), service.inventory.borrow().clone().unwrap_or_default());
 
-            let mut obstacles: Obstacles =
-                overlap.by_rivals.iter().map(|&vendor| (vendor, Obstacle::RivalSlices)).collect();
-            obstacles.extend(holders_from_before(&uses, &users, &settings.dialects, &inventory));
-            obstacles.extend(overlap.by_ourselves.iter().map(|&vendor| (vendor, Obstacle::OldSlices)));
-            // A look that fails lifts nothing and withdraws nothing. If it is the first, the slices stay as they are.
-            told = match failure {
-                None => Some(obstacles),
-                Some(_) => told.map(|told| obstacles.into_iter().chain(told).collect()),
-            };
-            let unknown =
-                failure.as_ref().map(|cause| format!("cannot tell whether pods from before hold GPUs: {cause}"));
-            let reason = if told.is_some() { Reason::HoldersUnknown } else { Reason::SlicesNotAccepted };
-            self.problems.send_replace(unknown.map(|cause| Problem::new(reason, cause)).into_iter().collect());
-            if let Some(obstacles) = told.clone() {
-                let (hardware, is_complete) = (service.ledger.hardware(), failure.is_none());
-                let _ = spawn_blocking(move || hardware.obstruct(obstacles, is_complete)).await;
+            let look = look(service, settings, &overlap, obstacles.as_ref()).await;
+            obstacles = merge(obstacles, &look);
+            self.report(&look, obstacles.is_some());
+            if let Some(obstacles) = &obstacles {
+                tell_owners(service, obstacles.clone(), look.failure.is_none()).await;
             }
+            let serves_old_name = self.choose_names(settings, &overlap, &look.claimed);
 
-            // The kubelet removes a driver's slices only while nothing is registered under its name.
-            let free_names: BTreeSet<_> =
-                settings.dialects.difference(&overlap.by_rivals).copied().map(Dialect::Of).collect();
-            let only_for_claims: Vec<_> =
-                dialects_of(&uses).into_iter().filter(|name| !name.is_native() && !free_names.contains(name)).collect();
-            let (is_waiting, names) =
-                (!only_for_claims.is_empty(), Some(free_names.into_iter().chain(only_for_claims).collect()));
-            self.served.send_if_modified(|served| std::mem::replace(served, names) != *served);
-
-            let pause = if failure.is_some() { retry } else { settings.check_period };
-            (last, retry) = (overlap, if failure.is_some() { (retry * 2).min(LAST_RETRY) } else { FIRST_RETRY });
-            let (mut waiting, mut changing) = (service.inventory.clone(), service.inventory.clone());
+            last_overlap = overlap;
             let time_to_look_again = async {
-                let must_poll = |now: &Option<Arc<Inventory>>| now.as_ref().is_some_and(|now| now.awaits_holders);
-                let _ = waiting.wait_for(|now| failure.is_some() || is_waiting || must_poll(now)).await;
-                sleep(pause).await;
+                if look.failure.is_some() {
+                    sleep(retry).await;
+                } else {
+                    wait_for_cause(service, settings.check_period, serves_old_name).await;
+                }
             };
             tokio::select! {
                 () = time_to_look_again => {}
-                _ = changing.wait_for(|now| now.as_ref().is_some_and(|now| now.needs_look)), if failure.is_none() => {}
-                _ = overlaps.wait_for(|now| now.as_ref() != Some(&last)) => {}
+                _ = overlaps.wait_for(|now| now.as_ref() != Some(&last_overlap)) => {}
             }
+            retry = if look.failure.is_some() { (retry * 2).min(LAST_RETRY) } else { FIRST_RETRY };
         }
     }
-}
 
-fn dialects_of(uses: &[Use]) -> BTreeSet<Dialect> {
-    uses.iter().map(|used| used.dialect).collect()
-}
-
-pub(crate) fn holders_from_before(
-    uses: &[Use],
-    users: &NodeUsers,
-    dialects: &BTreeSet<Vendor>,
-    inventory: &Inventory,
-) -> Obstacles {
-    rival_pods(users).into_iter().chain(old_claims(uses, dialects, inventory)).collect()
-}
-
-pub(crate) fn uses(prepared: &[Claim], users: &NodeUsers, node: &str) -> Vec<Use> {
-    let mut uses = Vec::new();
-    for Claim { id, grants } in prepared {
-        uses.extend(grants.iter().map(|grant| Use {
-            claim: id.path(),
-            gpu: grant.gpu(),
-            dialect: grant.dialect,
-            admin: grant.admin,
-        }));
-    }
-    for resource in &users.claims {
-        uses.extend(results_on(node, resource).map(|(dialect, result)| Use {
-            claim: format!("{}/{}", resource.namespace().unwrap_or_default(), resource.name_any()),
-            gpu: PciAddress::from_device_name(&result.device),
-            dialect,
-            admin: result.admin_access == Some(true),
-        }));
-    }
-    uses
-}
-
-fn old_claims(uses: &[Use], dialects: &BTreeSet<Vendor>, inventory: &Inventory) -> Obstacles {
-    let mut claims = BTreeMap::<_, BTreeSet<_>>::new();
-    for used in uses.iter().filter(|used| !used.admin) {
-        let on_gpu = inventory.devices.iter().find(|device| Some(device.gpu) == used.gpu);
-        if let Some(vendor) = on_gpu.map(|device| device.vendor).or(used.dialect.vendor())
-            && used.dialect.is_native() == dialects.contains(&vendor)
-        {
-            claims.entry(vendor).or_default().insert(used.claim.clone());
+    /// Their pods must be able to end while the API server is away.
+    async fn serve_prepared_claims(&self, service: &Service) {
+        let claims = prepared_claims(service).await;
+        let in_use: BTreeSet<_> = claims.iter().flat_map(|claim| &claim.grants).map(|grant| grant.dialect).collect();
+        if in_use.iter().any(|dialect| !dialect.is_native()) {
+            self.served.send_replace(Some(in_use));
         }
     }
-    claims.into_iter().map(|(vendor, claims)| (vendor, Obstacle::OldClaims(claims))).collect()
-}
 
-fn rival_pods(users: &NodeUsers) -> Obstacles {
-    let mut pods = users.of_device_plugins.clone();
-    for claim in &users.claims {
-        let of_rivals = results_of(claim).filter(|result| {
-            result.admin_access != Some(true) && Dialect::of_pool(&result.driver, &result.pool).is_none()
+    /// Until one look has succeeded, nothing is published.
+    fn report(&self, look: &Look, has_ever_succeeded: bool) {
+        let reason = if has_ever_succeeded { Reason::HoldersUnknown } else { Reason::SlicesNotAccepted };
+        let problem = look.failure.as_ref().map(|error| {
+            Problem::new(reason, format!("cannot tell whether pods from before hold GPUs: {}", cause_chain(error)))
         });
-        for vendor in of_rivals.filter_map(|result| Dialect::of_driver(&result.driver)?.vendor()) {
-            pods.entry(vendor).or_default().extend(pods_of(claim));
-        }
+        self.problems.send_replace(Vec::from_iter(problem));
     }
-    pods.into_iter().map(|(vendor, pods)| (vendor, Obstacle::RivalPods(pods))).collect()
+
+    /// Gives whether a name is served only because claims still use it.
+    fn choose_names(&self, settings: &Settings, overlap: &Overlap, claimed: &[ClaimedDevice]) -> bool {
+        // The kubelet removes a driver's slices only while nothing is registered under its name.
+        let wanted: BTreeSet<_> = settings.dialects.difference(&overlap.by_rivals).copied().map(Dialect::Of).collect();
+        let mut names = wanted.clone();
+        names.extend(claimed.iter().map(|device| device.dialect).filter(|dialect| !dialect.is_native()));
+
+        let serves_old_name = names != wanted;
+        if self.served.borrow().as_ref() != Some(&names) {
+            self.served.send_replace(Some(names));
+        }
+        serves_old_name
+    }
+}
+
+fn has_shrunk(before: &Overlap, now: &Overlap) -> bool {
+    !before.by_rivals.is_subset(&now.by_rivals) || !before.by_ourselves.is_subset(&now.by_ourselves)
+}
+
+/// A checkpoint that cannot be read counts as empty here. The API server knows the same claims by their pods.
+async fn prepared_claims(service: &Service) -> Vec<Claim> {
+    let claims = service.with_ledger(|ledger| Ok(ledger.claims()?)).await;
+    claims.inspect_err(|error| tracing::warn!("cannot list the prepared claims: {error}")).unwrap_or_default()
+}
+
+async fn look(service: &Service, settings: &Settings, overlap: &Overlap, before: Option<&Obstacles>) -> Look {
+    let prepared = prepared_claims(service).await;
+    let is_prepared = |namespace: &str, name: &str| {
+        prepared.iter().any(|claim| claim.id.namespace == namespace && claim.id.name == name)
+    };
+    let is_changing_dialect = before.is_some_and(|obstacles| obstacles.values().any(Obstacle::is_ours));
+    let search = if is_changing_dialect { ClaimSearch::AlsoUnbound } else { ClaimSearch::OfPods };
+    let find_users = find_node_users(&service.client, &service.node, is_prepared, search);
+    let (found, ()) = tokio::join!(find_users, service.first_survey());
+    let (users, failure) = match found {
+        Ok(users) => (users, None),
+        Err(error) => (NodeUsers::default(), Some(error)),
+    };
+
+    let claimed = claimed_devices(&prepared, &users, &service.node);
+    let inventory = service.inventory.borrow().clone().unwrap_or_default();
+    // A vendor has one obstacle, and of these the later win.
+    let mut obstacles: Obstacles = overlap.by_rivals.iter().map(|&vendor| (vendor, Obstacle::RivalSlices)).collect();
+    obstacles.extend(holders_from_before(&claimed, &users, &settings.dialects, &inventory));
+    obstacles.extend(overlap.by_ourselves.iter().map(|&vendor| (vendor, Obstacle::OldSlices)));
+    Look { obstacles, claimed, failure }
+}
+
+/// A look that fails lifts no obstacle. If it is the first, the result is `None`, and the slices stay as they are.
+fn merge(before: Option<Obstacles>, look: &Look) -> Option<Obstacles> {
+    let mut obstacles = look.obstacles.clone();
+    if look.failure.is_some() {
+        obstacles.extend(before?);
+    }
+    Some(obstacles)
+}
+
+async fn tell_owners(service: &Service, obstacles: Obstacles, has_seen_pods: bool) {
+    let owners = Arc::clone(&service.owners);
+    let told = spawn_blocking(move || {
+        if has_seen_pods { owners.set_checked_obstacles(obstacles) } else { owners.set_obstacles(obstacles) }
+    });
+    if let Err(error) = told.await {
+        tracing::error!("cannot pass on who else holds the GPUs: {error}");
+    }
+}
+
+/// No watch tells when pods and claims end, so while anything waits for that, they are looked at once a `period`.
+async fn wait_for_cause(service: &Service, period: Duration, serves_old_name: bool) {
+    let wait_until = async |condition: fn(&Inventory) -> bool| {
+        let mut inventory = service.inventory.clone();
+        if inventory.wait_for(|now| now.as_deref().is_some_and(condition)).await.is_err() {
+            std::future::pending::<()>().await;
+        }
+    };
+    let next_poll = async {
+        if !serves_old_name {
+            wait_until(Inventory::has_gpu_awaiting_holders).await;
+        }
+        sleep(period).await;
+    };
+    tokio::select! {
+        () = next_poll => {}
+        () = wait_until(Inventory::has_unchecked_gpu) => {}
+    }
 }

@@ -9,7 +9,7 @@ use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use gpudra_model::{Device, Dialect, Inventory};
+use gpudra_model::{Device, Dialect, GpuView, Health, Inventory, Reason};
 use gpudra_proto::health::{
     v1,
     v1alpha1::{
@@ -41,22 +41,36 @@ impl HealthStream {
             timeout(RESEND, this.inventory.changed()).await.unwrap_or(Ok(())).ok()?;
             let inventory = this.inventory.borrow_and_update().clone().unwrap_or_default();
             // Also those of another dialect, which pods from before a change may have under this one.
-            let is_theirs = |device: &&Device| this.dialect.vendor().is_none_or(|vendor| vendor == device.vendor);
-            let devices = inventory.devices.iter().filter(is_theirs).map(|device| this.health(device)).collect();
+            let is_theirs = |view: &&Arc<GpuView>| this.dialect.vendor().is_none_or(|vendor| vendor == view.pci.vendor);
+            let mut devices = Vec::new();
+            for view in inventory.views().filter(is_theirs) {
+                devices.extend(view.devices.iter().map(|device| this.health(device, &view.health)));
+            }
             Some((Ok(NodeWatchResourcesResponse { devices }), this))
         });
         reports.take_until(self.stop.clone().cancelled_owned()).boxed()
     }
 
-    fn health(&self, device: &Device) -> DeviceHealth {
-        let sickness = device.sickness();
+    fn health(&self, device: &Device, health: &Health) -> DeviceHealth {
         DeviceHealth {
             device: Some(DeviceIdentifier { pool_name: self.pool.clone(), device_name: device.name.clone() }),
-            health: if sickness.is_some() { HealthStatus::Unhealthy } else { HealthStatus::Healthy }.into(),
+            health: status_of(health).into(),
             last_updated_time: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64),
             health_check_timeout_seconds: 0,
-            message: sickness.map(ToString::to_string).unwrap_or_default(),
+            message: device.sickness().map(ToString::to_string).unwrap_or_default(),
         }
+    }
+}
+
+fn status_of(health: &Health) -> HealthStatus {
+    match health {
+        Health::Healthy => HealthStatus::Healthy,
+        // The GPU may be well, but no pod can be using it.
+        Health::Unknown(why) if matches!(why.reason, Reason::KernelDriverMissing | Reason::WrongKernelDriver) => {
+            HealthStatus::Unhealthy
+        }
+        Health::Sick(_) => HealthStatus::Unhealthy,
+        _ => HealthStatus::Unknown,
     }
 }
 

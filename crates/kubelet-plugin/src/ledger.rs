@@ -1,299 +1,211 @@
-//! Who holds which device. Everything here blocks, and nothing here needs the API server.
+//! Prepares and unprepares claims. Everything here blocks, and nothing here needs the API server.
 //!
-//! A claim enters the checkpoint, then the hardware is set up for it, then its CDI spec is written; unprepare goes the
-//! other way, but for the hardware, which is put back last. So wherever a crash falls, no container can be given a
-//! device that the checkpoint shows as free.
+//! A prepare has four steps: the GPU's owner admits the claim (`admission.rs`), the claim enters the checkpoint
+//! (`records.rs`), the GPU is changed if it has to be (`changes.rs`), and the CDI spec is written (`specs.rs`). An
+//! unprepare removes the spec, then the claim, and puts the GPU back last. So wherever a crash falls, no container can
+//! be given a device that the checkpoint shows as free.
 
 mod admission;
-mod entry;
-pub(crate) mod read_only;
-mod setup;
+mod changes;
+mod records;
+mod specs;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::{Deref, DerefMut},
-    path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard},
+use std::{collections::BTreeSet, path::Path, sync::Arc};
+
+use gpudra_model::{Owners, PciAddress, Plan, Problem, Refusal};
+
+pub(crate) use self::specs::PreparedDevice;
+use self::{
+    admission::Admitted,
+    changes::Changes,
+    records::{Records, Transaction},
+    specs::Specs,
 };
-
-use gpudra_model::{Commitment, Hardware, Inventory, Layout, PciAddress, Problem, Reason, Setup, Vendor, lock};
-
-use self::entry::{Applicant, Entered};
 use crate::{
     allocation::Allocation,
-    cdi::{CdiDir, Usable},
-    checkpoint::{Checkpoint, Lock},
-    claim::{Claim, ClaimUid, Grant},
+    cdi::{CdiDir, GrantAccess},
+    claim::{Claim, ClaimUid},
     disk::Disk,
     error::ClaimError,
 };
 
-/// A grant, with the CDI ids that give a container its device.
-pub(crate) type Prepared = (Grant, Vec<String>);
-
 pub(crate) struct Ledger {
-    books: Mutex<Books>,
-    /// The prepares that wait for the books.
-    queue: Mutex<Vec<Arc<Applicant>>>,
-    specs: CdiDir,
-    hardware: Arc<dyn Hardware>,
-    disk: Arc<dyn Disk>,
-    state_dir: PathBuf,
-}
-
-/// Never held while the hardware is asked or changed, so a slow or hung GPU holds up no other.
-struct Books {
-    checkpoint: Checkpoint,
-    /// Claims that are in the checkpoint and not acknowledged yet. A failure takes them out again.
-    unfinished: BTreeSet<ClaimUid>,
-    /// What this process has brought each GPU to. Settings cannot be read back.
-    achieved: BTreeMap<PciAddress, Setup>,
-    /// Another instance has written, and may have changed the hardware behind our inventory's back.
-    overtaken: bool,
-    has_loaded: bool,
-}
-
-/// The books, locked against other threads and other instances. Dropping it tells the inventory what they now say.
-struct OpenBooks<'a> {
-    books: MutexGuard<'a, Books>,
-    hardware: &'a dyn Hardware,
-    changed: bool,
-    _lock: Lock,
+    owners: Arc<dyn Owners>,
+    records: Arc<Records>,
+    changes: Changes,
+    specs: Specs,
 }
 
 impl Ledger {
-    pub(crate) fn new(disk: Arc<dyn Disk>, state_dir: PathBuf, specs: CdiDir, hardware: Arc<dyn Hardware>) -> Self {
-        let checkpoint = Checkpoint::new(Arc::clone(&disk), state_dir.clone());
-        let books = Books {
-            checkpoint,
-            unfinished: BTreeSet::new(),
-            achieved: BTreeMap::new(),
-            overtaken: false,
-            has_loaded: false,
-        };
-        Self { books: Mutex::new(books), queue: Mutex::default(), specs, hardware, disk, state_dir }
+    pub(crate) fn new(disk: Arc<dyn Disk>, state_dir: &Path, cdi: CdiDir, owners: Arc<dyn Owners>) -> Self {
+        let cdi = Arc::new(cdi);
+        let records = Arc::new(Records::new(Arc::clone(&disk), state_dir, Arc::clone(&cdi), Arc::clone(&owners)));
+        let specs = Specs::new(cdi, Arc::clone(&owners));
+        let changes = Changes::new(disk, state_dir, Arc::clone(&records), specs.clone(), Arc::clone(&owners));
+        Self { owners, records, changes, specs }
     }
 
-    /// Reads the checkpoint, and changes nothing.
-    pub(crate) fn open(&self) -> Vec<Problem> {
-        let problem = self.books().err();
-        if problem.is_some() && !lock(&self.books).has_loaded {
-            self.hardware.commit(&BTreeMap::new(), BTreeSet::new());
-        }
-        problem.into_iter().collect()
+    /// Reads the checkpoint and tells the owners what it says. It changes nothing.
+    pub(crate) fn open(&self) -> Result<(), Problem> {
+        self.records.open()
     }
 
     pub(crate) fn claims(&self) -> Result<Vec<Claim>, Problem> {
-        Ok(self.books()?.checkpoint.claims().cloned().collect())
+        Ok(self.records.transaction()?.checkpoint().claims().cloned().collect())
     }
 
-    pub(crate) fn hardware(&self) -> Arc<dyn Hardware> {
-        Arc::clone(&self.hardware)
+    pub(crate) fn prepare(&self, allocation: &Allocation) -> Result<Vec<PreparedDevice>, ClaimError> {
+        if allocation.devices.is_empty() {
+            return Ok(Vec::new());
+        }
+        let first_try = self.try_to_prepare(allocation);
+        // Two refusals rest on what may have ended a moment ago.
+        match &first_try {
+            Err(ClaimError::Refused { gpu, refusal: Refusal::NotCleared(_) }) => self.changes.tidy(*gpu)?,
+            Err(ClaimError::Refused { gpu, refusal: Refusal::Sick { .. } }) => self.owners.look_at(*gpu),
+            _ => return first_try,
+        }
+        self.try_to_prepare(allocation)
     }
 
     /// Prepares a claim from the checkpoint alone. `None` if it is not there.
-    pub(crate) fn prepare_again(&self, uid: &ClaimUid) -> Result<Option<Vec<Prepared>>, ClaimError> {
-        let claim = self.current_books()?.checkpoint.get(uid).cloned();
+    pub(crate) fn prepare_again(&self, uid: &ClaimUid) -> Result<Option<Vec<PreparedDevice>>, ClaimError> {
+        let claim = self.records.transaction()?.checkpoint().get(uid).cloned();
         claim.map(|claim| self.finish(&claim)).transpose()
     }
 
-    pub(crate) fn prepare(&self, allocation: &Allocation) -> Result<Vec<Prepared>, ClaimError> {
-        if allocation.asks.is_empty() {
-            return Ok(Vec::new());
-        }
-        let Entered { claim, handed_out } = self.enter(allocation)?;
-        handed_out.unwrap_or_else(|| self.finish(&claim)).inspect_err(|_| self.abandon(&claim))
+    /// Gives the claim, if it was there. Its GPUs are not put back until they are tidied.
+    pub(crate) fn unprepare(&self, uid: &ClaimUid) -> Result<Option<Claim>, Problem> {
+        self.unprepare_if(uid, || true)
     }
 
-    /// Gives the claim, if it was there, for [`Ledger::restore`].
-    pub(crate) fn unprepare(&self, uid: &ClaimUid) -> Result<Option<Claim>, ClaimError> {
-        let mut books = self.books()?;
-        self.specs.remove(uid)?;
-        let claim = books.checkpoint.get(uid).cloned();
-        // The file may still hold a claim whose prepare failed while it was being written.
-        if claim.is_some() { books.checkpoint.remove(uid.clone()) } else { books.checkpoint.flush() }?;
-        books.unfinished.remove(uid);
+    /// The same, if `is_over` still holds once no prepare can come between.
+    pub(crate) fn unprepare_if(&self, uid: &ClaimUid, is_over: impl Fn() -> bool) -> Result<Option<Claim>, Problem> {
+        let mut transaction = self.records.transaction()?;
+        if !is_over() {
+            return Ok(None);
+        }
+        let claim = transaction.checkpoint().get(uid).cloned();
+        self.specs.cdi().remove_with(uid, || transaction.remove_claim(uid))?;
         Ok(claim)
     }
 
-    /// Puts back what a claim that has left no longer needs. If it cannot, [`Ledger::refresh_hardware`] goes on trying.
-    pub(crate) fn restore(&self, claim: &Claim) -> bool {
-        gpus_of(claim).into_iter().filter(|&gpu| self.put_back(gpu).is_err()).count() == 0
+    /// Puts back what a claim that has left no longer needs. It tries every GPU, and gives the first failure.
+    pub(crate) fn tidy_after(&self, claim: &Claim) -> Result<(), Problem> {
+        let outcomes: Vec<_> = claim.held_gpus().into_iter().map(|gpu| self.tidy(gpu)).collect();
+        outcomes.into_iter().collect()
     }
 
-    fn put_back(&self, gpu: PciAddress) -> Result<(), Problem> {
-        if self.hardware.inventory().gpus.contains_key(&gpu) {
-            self.set_up(gpu, false)
-        } else {
-            self.stop_helpers_if_unseen(gpu)
+    /// Makes one GPU fit its plan and its claims. It may take as long as the hardware does.
+    pub(crate) fn tidy(&self, gpu: PciAddress) -> Result<(), Problem> {
+        self.changes.tidy(gpu)
+    }
+
+    /// The GPUs for which [`Ledger::tidy`] has something to do. It asks no GPU, so it is quick.
+    pub(crate) fn untidy_gpus(&self) -> Result<BTreeSet<PciAddress>, Problem> {
+        Ok(self.changes.untidy_gpus(&self.records.transaction()?))
+    }
+
+    /// A GPU's first plan needs no wait, but from then on claims may rely on it.
+    pub(crate) fn record_first_plans(&self) -> Result<(), Problem> {
+        self.records.transaction()?.record_first_plans()
+    }
+
+    /// Moves an idle GPU to another plan.
+    pub(crate) fn adopt(&self, gpu: PciAddress, plan: Plan) -> Result<(), ClaimError> {
+        let mut transaction = self.records.transaction()?;
+        if let Some(holder) = transaction.checkpoint().holders(gpu).next() {
+            return Err(ClaimError::Held { device: gpu.gpu_name(), holder: holder.id.clone() });
         }
-    }
-
-    /// Makes the GPUs fit the checkpoint, and says what is wrong. It may take as long as the hardware does.
-    pub(crate) fn refresh_hardware(&self) -> Vec<Problem> {
-        let inventory = self.hardware.inventory();
-        let mut gpus: BTreeSet<_> = inventory.gpus.keys().copied().collect();
-        let recorded = self.current_books().and_then(|mut books| {
-            gpus.extend(books.checkpoint.gpus().keys());
-            // A GPU that was away may have been reset, which undoes its settings.
-            books.achieved.retain(|gpu, _| inventory.gpus.contains_key(gpu));
-            books.record_plans(&inventory)
-        });
-        recorded.err().into_iter().chain(gpus.into_iter().filter_map(|gpu| self.put_back(gpu).err())).collect()
+        Ok(transaction.record_plan(gpu, plan)?)
     }
 
     /// Makes every claim's spec fit the machine as it is now, and says what is wrong.
     pub(crate) fn refresh_specs(&self) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        let written = self.write_specs(&mut problems);
-        problems.extend(written.err());
+        let held = self.records.transaction().map(|transaction| transaction.checkpoint().held_gpus());
+        let mut transaction = match held.and_then(|held| self.records.transaction_for(&held)) {
+            Ok(transaction) => transaction,
+            Err(problem) => return vec![problem],
+        };
+        let mut problems = Vec::from_iter(transaction.flush().err());
+        problems.extend(transaction.checkpoint().damage_reports());
+        problems.extend(self.specs.check_folder_and_hook());
+        for claim in transaction.checkpoint().claims().filter(|claim| transaction.is_finished(claim)) {
+            problems.extend(self.specs.refresh(claim));
+        }
         problems
     }
 
-    fn write_specs(&self, problems: &mut Vec<Problem>) -> Result<(), Problem> {
-        let (mut books, inventory) = (self.current_books()?, self.hardware.inventory());
-        problems.extend(books.checkpoint.flush().err());
-        problems.extend(books.checkpoint.damage_reports());
-        problems.extend(self.specs.hook(&inventory).and_then(Result::err));
-        for claim in books.checkpoint.claims().filter(|claim| !books.unfinished.contains(&claim.id.uid)) {
-            // A device that is gone leaves the spec, for its old numbers may be another GPU's by now.
-            let mut grants = Vec::new();
-            for grant in &claim.grants {
-                match self.usable(grant, &inventory) {
-                    Ok(usable) => grants.push(usable),
-                    // A partition that is yet to be made again is the hardware's business.
-                    Err(_)
-                        if inventory.device(&grant.device).is_some_and(|device| {
-                            device.handle.is_none() && inventory.gpus.contains_key(&device.gpu)
-                        }) => {}
-                    Err(_) => {
-                        let cause =
-                            format!("claim {} holds {}, which cannot be given to a container", claim.id, grant.device);
-                        problems
-                            .push(Problem { gpu: grant.gpu(), ..Problem::new(Reason::ClaimedDeviceUnusable, cause) });
-                    }
-                }
-            }
-            problems.extend(self.specs.put(&claim.id, &grants, &inventory).err());
+    fn try_to_prepare(&self, allocation: &Allocation) -> Result<Vec<PreparedDevice>, ClaimError> {
+        let mut transaction = self.records.transaction_for(&allocation.gpus())?;
+        let known = transaction.checkpoint().get(&allocation.id.uid).filter(|claim| allocation.is(claim));
+        if let Some(claim) = known.cloned() {
+            drop(transaction);
+            return self.finish(&claim).inspect_err(|_| self.abandon(&claim));
         }
-        Ok(())
+
+        let Admitted { claim, views } = admission::admit(allocation, &transaction, &*self.owners)?;
+        // What is sure to fail does so here, before anything is written.
+        let existing = self.specs.access_to_existing_devices(&claim)?;
+        self.specs.cdi().remove(&claim.id.uid)?;
+        transaction.add_claim(&claim, &views)?;
+
+        // Most claims need nothing of the hardware, and are finished in this one transaction.
+        let needs_no_change = existing.len() == claim.grants.len()
+            && claim.held_gpus().into_iter().all(|gpu| self.changes.is_untouched(&transaction, gpu));
+        let outcome = if needs_no_change {
+            self.hand_out(transaction, &claim, &existing)
+        } else {
+            drop(transaction);
+            self.finish(&claim)
+        };
+        outcome.inspect_err(|_| self.abandon(&claim))
     }
 
-    /// Sets up the hardware and writes the spec, for a claim that is in the checkpoint.
-    fn finish(&self, claim: &Claim) -> Result<Vec<Prepared>, ClaimError> {
-        gpus_of(claim).into_iter().try_for_each(|gpu| self.set_up(gpu, true))?;
-        let (uid, mut books, inventory) = (&claim.id.uid, self.books()?, self.hardware.inventory());
-        if books.checkpoint.get(uid) != Some(claim) {
+    /// Changes the GPUs and writes the spec, for a claim that is in the checkpoint.
+    fn finish(&self, claim: &Claim) -> Result<Vec<PreparedDevice>, ClaimError> {
+        for gpu in claim.held_gpus() {
+            self.changes.set_up_for(claim, gpu)?;
+        }
+        let mut transaction = self.records.transaction()?;
+        if transaction.checkpoint().get(&claim.id.uid) != Some(claim) {
             return Err(ClaimError::Withdrawn(claim.id.clone()));
         }
-        books.checkpoint.flush()?;
-        let grants = claim.grants.iter().map(|grant| self.usable(grant, &inventory)).collect::<Result<Vec<_>, _>>()?;
-        self.hand_out(&mut books, claim, &grants, &inventory)
+        transaction.flush()?;
+        let access = self.specs.access_to_all_devices(claim)?;
+        self.hand_out(transaction, claim, &access)
     }
 
+    /// Writes the spec, which finishes the claim and ends the transaction.
     fn hand_out(
         &self,
-        books: &mut Books,
+        mut transaction: Transaction,
         claim: &Claim,
-        grants: &[Usable],
-        inventory: &Inventory,
-    ) -> Result<Vec<Prepared>, ClaimError> {
-        self.specs.put(&claim.id, grants, inventory)?;
-        books.unfinished.remove(&claim.id.uid);
-        Ok(grants.iter().map(|usable| (usable.grant.clone(), usable.ids(&claim.id.uid, inventory))).collect())
+        access: &[GrantAccess],
+    ) -> Result<Vec<PreparedDevice>, ClaimError> {
+        let devices = self.specs.write(claim, access)?;
+        transaction.mark_finished(claim);
+        Ok(devices)
     }
 
+    /// Takes back a claim whose first prepare has failed.
     fn abandon(&self, claim: &Claim) {
         let withdraw = || {
-            let mut books = self.books()?;
+            let mut transaction = self.records.transaction()?;
+            let was_unfinished = !transaction.is_finished(claim);
+            transaction.mark_finished(claim);
             // A spec means that another instance has finished it, and may have told the kubelet so.
-            let is_unfinished = books.unfinished.remove(&claim.id.uid) && !self.specs.has(&claim.id.uid);
-            if is_unfinished { books.checkpoint.remove(claim.id.uid.clone()).map(|()| true) } else { Ok(false) }
-        };
-        match withdraw() {
-            Ok(withdrawn) => drop(withdrawn && self.restore(claim)),
-            Err(problem) => tracing::warn!("claim {} keeps its devices until it is unprepared: {problem}", claim.id),
-        }
-    }
-
-    fn usable<'a>(&self, grant: &'a Grant, inventory: &Inventory) -> Result<Usable<'a>, ClaimError> {
-        let device = inventory.device(&grant.device).filter(|device| device.handle.is_some());
-        let device = device.ok_or_else(|| admission::absence(grant, inventory))?;
-        let access = self
-            .hardware
-            .backend(device.vendor)
-            .access(device, &grant.limits)
-            .map_err(|problem| problem.on(device.gpu))?;
-        Ok(Usable { grant, vendor: device.vendor, access })
-    }
-
-    fn books(&self) -> Result<OpenBooks<'_>, Problem> {
-        let mut books = lock(&self.books);
-        let lock = books.checkpoint.lock()?;
-        if lock.reloaded {
-            for claim in self.specs.other_claims(|uid| books.checkpoint.get(uid).is_some()) {
-                tracing::warn!("the checkpoint has lost claim {}; taking it back from its CDI spec", claim.id);
-                books.checkpoint.recover(claim);
+            if !was_unfinished || self.specs.cdi().has(&claim.id.uid) {
+                return Ok(());
             }
-            books.achieved.clear();
-            books.overtaken = std::mem::replace(&mut books.has_loaded, true);
-            books.report(&*self.hardware);
-        }
-        Ok(OpenBooks { books, hardware: &*self.hardware, changed: false, _lock: lock })
-    }
-
-    /// The books, once the inventory has caught up with what another instance may have done to the hardware.
-    fn current_books(&self) -> Result<OpenBooks<'_>, Problem> {
-        let mut books = self.books()?;
-        let is_managed = |gpu: &Commitment| gpu.plan.layout != Layout::AsFound || !gpu.made.is_empty();
-        if books.overtaken && std::mem::take(&mut books.overtaken) && books.checkpoint.gpus().values().any(is_managed) {
-            drop(books);
-            Vendor::ALL.into_iter().for_each(|vendor| self.hardware.resurvey(vendor));
-            return self.books();
-        }
-        Ok(books)
-    }
-}
-
-fn gpus_of(claim: &Claim) -> BTreeSet<PciAddress> {
-    claim.holdings().filter_map(Grant::gpu).collect()
-}
-
-impl Books {
-    /// A GPU's first plan needs no wait, but from then on claims may rely on it.
-    fn record_plans(&mut self, inventory: &Inventory) -> Result<(), Problem> {
-        let new = inventory.plans.iter().filter(|(gpu, _)| !self.checkpoint.gpus().contains_key(gpu));
-        let new: Vec<_> =
-            new.map(|(&gpu, plan)| (gpu, Commitment { plan: plan.clone(), ..Commitment::default() })).collect();
-        if new.is_empty() { Ok(()) } else { self.checkpoint.set_gpus(new) }
-    }
-
-    fn report(&self, hardware: &dyn Hardware) {
-        hardware.commit(self.checkpoint.gpus(), self.checkpoint.held_gpus());
-    }
-}
-
-impl Deref for OpenBooks<'_> {
-    type Target = Books;
-
-    fn deref(&self) -> &Books {
-        &self.books
-    }
-}
-
-impl DerefMut for OpenBooks<'_> {
-    fn deref_mut(&mut self) -> &mut Books {
-        self.changed = true;
-        &mut self.books
-    }
-}
-
-impl Drop for OpenBooks<'_> {
-    fn drop(&mut self) {
-        if self.changed {
-            self.books.report(self.hardware);
+            transaction.remove_claim(&claim.id.uid)?;
+            drop(transaction);
+            self.tidy_after(claim)
+        };
+        if let Err(problem) = withdraw() {
+            tracing::warn!("cannot undo the failed prepare of claim {} yet: {problem}", claim.id);
         }
     }
 }

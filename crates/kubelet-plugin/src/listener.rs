@@ -6,7 +6,7 @@
 use std::{collections::BTreeSet, io, path::PathBuf, sync::Arc, time::Duration};
 
 use gpudra_controller::pool_name;
-use gpudra_model::{Dialect, Problem, Reason};
+use gpudra_model::{Dialect, Problem, Reason, cause_chain};
 use gpudra_proto::{
     dra::dra_plugin_server::DraPluginServer,
     health::{v1, v1alpha1},
@@ -21,15 +21,13 @@ use tokio_util::sync::CancellationToken;
 use tonic::{service::Routes, transport::Server};
 
 use crate::{
-    Settings,
     health::HealthStream,
     registration::Registrar,
     service::{Endpoint, Service},
-    socket::SocketFile,
-    state_dir,
+    settings::{Settings, state_dir},
+    socket::{CHECK_PERIOD, SocketFile},
 };
 
-const SOCKET_CHECK_PERIOD: Duration = Duration::from_secs(2);
 /// A kubelet that runs calls on a new socket at once.
 const REGISTRATION_GRACE: Duration = Duration::from_secs(4);
 /// Enough for the most claims that a call may have, with the longest names.
@@ -39,26 +37,26 @@ const MAX_CALLS: u32 = 128;
 
 pub(crate) struct Listener {
     dialect: Dialect,
-    /// By the name that DRA drivers usually give it, and by the one that is advertised.
-    service_socket: [PathBuf; 2],
+    /// It has the name that DRA drivers usually give it.
+    service_socket: PathBuf,
+    /// A second name for the same socket.
+    advertised_socket: PathBuf,
     registration_socket: PathBuf,
     pub(crate) problems: watch::Sender<Vec<Problem>>,
 }
 
 impl Listener {
     pub(crate) fn new(settings: &Settings, dialect: Dialect) -> Self {
-        let instance = settings
-            .instance
-            .as_ref()
-            .map_or_else(String::new, |id| format!("-{:08x}", crc32fast::hash(id.as_bytes())));
+        let instance = settings.instance_suffix();
         let vendor = dialect.vendor().map_or_else(String::new, |vendor| format!("-{vendor}"));
         let registration = format!("plugins_registry/{}{instance}@reg.sock", dialect.driver_name());
+        let state_dir = state_dir(&settings.kubelet_dir);
         let is_wanted = dialect.vendor().is_none_or(|vendor| settings.dialects.contains(&vendor));
         let starting = is_wanted.then(|| Problem::new(Reason::Starting, "the sockets are not open yet"));
         Self {
             dialect,
-            service_socket: [".sock", "@v1.sock"]
-                .map(|end| state_dir(&settings.kubelet_dir).join(format!("dra{vendor}{instance}{end}"))),
+            service_socket: state_dir.join(format!("dra{vendor}{instance}.sock")),
+            advertised_socket: state_dir.join(format!("dra{vendor}{instance}@v1.sock")),
             registration_socket: settings.kubelet_dir.join(registration),
             problems: watch::Sender::new(starting.into_iter().collect()),
         }
@@ -86,7 +84,7 @@ impl Listener {
     /// Opens the sockets, and again whenever somebody removes one. Of two instances with one name, the newer has them.
     async fn keep_listening(&self, service: &Arc<Service>) {
         if self.another_listens().await {
-            let path = self.service_socket[0].display();
+            let path = self.service_socket.display();
             tracing::warn!("taking {path} from another gpudra that still runs. {}", Reason::SocketsTaken.cure());
         }
         loop {
@@ -96,7 +94,7 @@ impl Listener {
                 Ok(sockets) => {
                     self.await_registration().await;
                     while sockets.iter().all(SocketFile::is_in_place) {
-                        sleep(SOCKET_CHECK_PERIOD).await;
+                        sleep(CHECK_PERIOD).await;
                     }
                     drop(sockets);
                     servers.cancel();
@@ -104,7 +102,7 @@ impl Listener {
                 }
                 Err(error) => {
                     self.problems.send_replace(vec![Problem::new(Reason::NotRegistered, error.to_string())]);
-                    sleep(SOCKET_CHECK_PERIOD).await;
+                    sleep(CHECK_PERIOD).await;
                 }
             }
         }
@@ -112,14 +110,14 @@ impl Listener {
 
     /// Only meaningful while this instance has no sockets of its own.
     async fn another_listens(&self) -> bool {
-        UnixStream::connect(&self.service_socket[0]).await.is_ok()
+        UnixStream::connect(&self.service_socket).await.is_ok()
     }
 
     async fn wait_while_another_listens(&self) {
         while self.another_listens().await {
-            let cause = format!("another gpudra has taken {}", self.service_socket[0].display());
+            let cause = format!("another gpudra has taken {}", self.service_socket.display());
             self.problems.send_replace(vec![Problem::new(Reason::SocketsTaken, cause)]);
-            sleep(SOCKET_CHECK_PERIOD).await;
+            sleep(CHECK_PERIOD).await;
         }
     }
 
@@ -136,19 +134,28 @@ impl Listener {
         let serve = |path: &PathBuf, routes: Routes| {
             let (file, connections) = SocketFile::bind(path)?;
             let server = Server::builder().max_concurrent_streams(MAX_CALLS).add_routes(routes);
-            service.work.spawn(server.serve_with_incoming_shutdown(connections, stop.clone().cancelled_owned()));
+            let serving = server.serve_with_incoming_shutdown(connections, stop.clone().cancelled_owned());
+            let problems = self.problems.clone();
+            let path = path.clone();
+            service.work.spawn(async move {
+                if let Err(error) = serving.await {
+                    let cause = format!("cannot serve on {}: {}", path.display(), cause_chain(&error));
+                    problems.send_replace(vec![Problem::new(Reason::NotRegistered, cause)]);
+                }
+            });
             io::Result::Ok(file)
         };
-        let (dialect, problems) = (self.dialect, self.problems.clone());
-        let registrar = Registrar { dialect, endpoint: self.service_socket[1].display().to_string(), problems };
+        let dialect = self.dialect;
+        let endpoint = self.advertised_socket.display().to_string();
+        let registrar = Registrar { dialect, endpoint, problems: self.problems.clone() };
         let pool = pool_name(&service.node, dialect);
         let health = HealthStream { inventory: service.inventory.clone(), pool, dialect, stop: stop.clone() };
         let claims = DraPluginServer::new(Endpoint { service: Arc::clone(service), dialect });
         let routes = Routes::new(claims.max_decoding_message_size(MAX_MESSAGE))
             .add_service(v1alpha1::dra_resource_health_server::DraResourceHealthServer::new(health.clone()))
             .add_service(v1::dra_resource_health_server::DraResourceHealthServer::new(health));
-        let service_socket = serve(&self.service_socket[0], routes)?;
-        let advertised = service_socket.link(&self.service_socket[1])?;
+        let service_socket = serve(&self.service_socket, routes)?;
+        let advertised = service_socket.link(&self.advertised_socket)?;
         let registrar = RegistrationServer::new(registrar).max_decoding_message_size(MAX_MESSAGE);
         Ok([serve(&self.registration_socket, Routes::new(registrar))?, advertised, service_socket])
     }

@@ -1,9 +1,12 @@
 //! Who holds each device now. Only the kubelet knows, for a pod can join a claim without any call to gpudra.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use gpudra_host::Host;
-use gpudra_model::{Dialect, cause_chain};
+use gpudra_model::Dialect;
 use gpudra_proto::pod_resources::{ListPodResourcesRequest, pod_resources_lister_client::PodResourcesListerClient};
 use tonic::transport::Endpoint;
 
@@ -17,14 +20,26 @@ pub struct Holder {
     pub claim: String,
 }
 
-pub async fn holders(node: &Host, kubelet_dir: &Path) -> Result<BTreeSet<Holder>, String> {
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum HoldersError {
+    #[error("cannot ask {}", socket.display())]
+    Unreachable { socket: PathBuf, source: tonic::transport::Error },
+    #[error("cannot ask {}", socket.display())]
+    Refused { socket: PathBuf, source: Box<tonic::Status> },
+}
+
+/// `node` is the node's own `/`.
+pub async fn list_holders(node: &Host, kubelet_dir: &Path) -> Result<BTreeSet<Holder>, HoldersError> {
     let socket = kubelet_dir.join(SOCKET);
-    let failed = |error: &dyn std::error::Error| format!("cannot ask {}: {}", socket.display(), cause_chain(error));
     let local = node.local(node.resolve(&socket).unwrap_or_else(|| socket.clone()));
-    let endpoint = Endpoint::new(format!("unix://{}", local.display())).map_err(|error| failed(&error))?;
-    let mut kubelet = PodResourcesListerClient::new(endpoint.connect().await.map_err(|error| failed(&error))?);
-    let pods =
-        kubelet.list(ListPodResourcesRequest {}).await.map_err(|error| failed(&error))?.into_inner().pod_resources;
+    let unreachable = |source| HoldersError::Unreachable { socket: socket.clone(), source };
+    let endpoint = Endpoint::new(format!("unix://{}", local.display())).map_err(unreachable)?;
+    let mut kubelet = PodResourcesListerClient::new(endpoint.connect().await.map_err(unreachable)?);
+    let pods = match kubelet.list(ListPodResourcesRequest {}).await {
+        Ok(reply) => reply.into_inner().pod_resources,
+        Err(status) => return Err(HoldersError::Refused { socket, source: Box::new(status) }),
+    };
 
     let mut holders = BTreeSet::new();
     for pod in pods {

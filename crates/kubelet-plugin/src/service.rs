@@ -7,8 +7,8 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
-use gpudra_controller::{get_object, pool_name};
-use gpudra_model::{Dialect, Inventory, cause_chain};
+use gpudra_controller::{bounded_request, get_object, pool_name};
+use gpudra_model::{Dialect, Inventory, Owners};
 use gpudra_proto::dra::{
     self, NodePrepareResourceResponse, NodePrepareResourcesRequest, NodePrepareResourcesResponse,
     NodeUnprepareResourceResponse, NodeUnprepareResourcesRequest, NodeUnprepareResourcesResponse,
@@ -25,19 +25,18 @@ use tonic::{Request, Response, Status};
 use tracing::{Instrument, Span};
 
 use crate::{
-    allocation,
+    allocation::{self, Allocation},
     claim::{ClaimRef, ClaimUid, Grant},
-    collector::Suspects,
     error::ClaimError,
-    ledger::{Ledger, Prepared},
+    ledger::{Ledger, PreparedDevice},
     metrics::Metrics,
+    suspects::Suspects,
 };
 
-/// Well inside the kubelet's 45 s, so that it gets our reason and not its own deadline.
-const API_TIMEOUT: Duration = Duration::from_secs(15);
-/// How long a claim that the checkpoint can answer for waits for a second opinion.
-const SECOND_OPINION: Duration = Duration::from_secs(1);
-const RESTORE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a claim that is in the checkpoint waits for the API server to confirm its allocation.
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(1);
+/// Well inside the kubelet's 45 s.
+const TIDY_TIMEOUT: Duration = Duration::from_secs(30);
 const CLAIMS_AT_ONCE: usize = 16;
 /// The kubelet sends one pod's claims in a call.
 const MAX_CLAIMS: usize = 512;
@@ -47,9 +46,11 @@ pub(crate) struct Service {
     pub(crate) node: String,
     pub(crate) inventory: watch::Receiver<Option<Arc<Inventory>>>,
     pub(crate) ledger: Arc<Ledger>,
-    pub(crate) suspects: Suspects,
-    /// Told when the ledger's problems may have changed.
-    pub(crate) trouble: Notify,
+    pub(crate) owners: Arc<dyn Owners>,
+    pub(crate) suspects: Arc<Suspects>,
+    /// Each calls for a round of one of the loops in `upkeep.rs`.
+    pub(crate) specs_need_check: Notify,
+    pub(crate) gpus_need_check: Notify,
     pub(crate) work: TaskTracker,
     pub(crate) metrics: Metrics,
 }
@@ -60,59 +61,71 @@ impl Service {
         &self,
         work: impl FnOnce(&Ledger) -> Result<T, ClaimError> + Send + 'static,
     ) -> Result<T, ClaimError> {
-        let (ledger, span) = (Arc::clone(&self.ledger), Span::current());
+        let ledger = Arc::clone(&self.ledger);
+        let span = Span::current();
         self.work.spawn_blocking(move || span.in_scope(|| work(&ledger))).await?
     }
 
     pub(crate) async fn first_survey(&self) {
-        let _ = self.inventory.clone().wait_for(Option::is_some).await;
+        if self.inventory.clone().wait_for(Option::is_some).await.is_err() {
+            tracing::debug!("the GPUs' owners have stopped before their first survey");
+        }
     }
 
-    async fn prepare(&self, claim: dra::Claim, called: Dialect) -> Result<Vec<Prepared>, ClaimError> {
+    async fn prepare(&self, claim: dra::Claim, called: Dialect) -> Result<Vec<PreparedDevice>, ClaimError> {
         let id = ClaimRef::try_from(claim)?;
+        self.suspects.acquit(&id.uid);
         self.first_survey().await;
-        let (uid, mut fetch) = (id.uid.clone(), std::pin::pin!(self.fetch(&id)));
-        let read = |resource| allocation::read(id.clone(), &resource, &self.node, called);
+
         // The API server is asked even about a known claim, which may have been allocated anew after a lost unprepare.
-        let allocation = match timeout(SECOND_OPINION, &mut fetch).await.map(|fetched| fetched.and_then(read)) {
-            Ok(Ok(allocation)) => allocation,
-            first_answer => match self.with_ledger(move |ledger| ledger.prepare_again(&uid)).await? {
-                Some(prepared) => return Ok(prepared),
-                None => match first_answer {
-                    Ok(refusal) => refusal?,
-                    Err(_) => read(fetch.await?)?,
-                },
-            },
-        };
-        let prepared = self.with_ledger(move |ledger| ledger.prepare(&allocation)).await.inspect_err(|error| {
-            if let ClaimError::Held { holder, .. } = error {
-                self.suspects.check_soon(&holder.uid);
+        let mut fetch = std::pin::pin!(self.fetch_allocation(&id, called));
+        let quick_answer = timeout(CONFIRMATION_TIMEOUT, &mut fetch).await;
+        if !matches!(quick_answer, Ok(Ok(_))) {
+            let uid = id.uid.clone();
+            if let Some(prepared) = self.with_ledger(move |ledger| ledger.prepare_again(&uid)).await? {
+                return Ok(prepared);
             }
-        })?;
-        tracing::info!(devices = device_list(prepared.iter().map(|(grant, _)| grant)), "prepared");
-        Ok(prepared)
+        }
+        let allocation = match quick_answer {
+            Ok(answer) => answer?,
+            Err(_elapsed) => fetch.await?,
+        };
+
+        let outcome = self.with_ledger(move |ledger| ledger.prepare(&allocation)).await;
+        match &outcome {
+            Ok(prepared) => {
+                tracing::info!(devices = device_list(prepared.iter().map(|device| &device.grant)), "prepared")
+            }
+            Err(ClaimError::Held { holder, .. }) => self.suspects.check_soon(&holder.uid),
+            Err(_) => {}
+        }
+        outcome
     }
 
     async fn unprepare(&self, claim: dra::Claim) -> Result<(), ClaimError> {
         let uid = ClaimUid::try_from(claim.uid)?;
-        let Some(claim) = self.with_ledger(move |ledger| ledger.unprepare(&uid)).await? else { return Ok(()) };
+        let Some(claim) = self.with_ledger(move |ledger| Ok(ledger.unprepare(&uid)?)).await? else { return Ok(()) };
         tracing::info!(devices = device_list(&claim.grants), "unprepared");
-        // The pod need not wait for a GPU that cannot be put back.
-        let restored = timeout(RESTORE_TIMEOUT, self.with_ledger(move |ledger| Ok(ledger.restore(&claim)))).await;
-        if !matches!(restored, Ok(Ok(true))) {
-            self.trouble.notify_waiters();
+
+        // The pod need not wait for a GPU that cannot be put back. Upkeep goes on trying, and reports why it fails.
+        match timeout(TIDY_TIMEOUT, self.with_ledger(move |ledger| Ok(ledger.tidy_after(&claim)?))).await {
+            Ok(Ok(())) => return Ok(()),
+            Ok(Err(error)) => tracing::info!("its GPU is not put back yet: {error}"),
+            Err(_elapsed) => tracing::info!("its GPU is still being put back"),
         }
+        self.gpus_need_check.notify_one();
         Ok(())
     }
 
     pub(crate) async fn fetch(&self, id: &ClaimRef) -> Result<ResourceClaim, ClaimError> {
         let claims = Api::namespaced(self.client.clone(), &id.namespace);
-        let unreachable = |cause| ClaimError::Unreachable { claim: id.clone(), cause };
-        match timeout(API_TIMEOUT, get_object(&claims, &id.name)).await {
-            Ok(Ok(claim)) => claim.ok_or_else(|| ClaimError::Deleted(id.clone())),
-            Ok(Err(error)) => Err(unreachable(cause_chain(&error))),
-            Err(_) => Err(unreachable(format!("no answer for {} s", API_TIMEOUT.as_secs()))),
-        }
+        let action = format!("get claim {id} from the API server");
+        let claim = bounded_request(&action, get_object(&claims, &id.name)).await?;
+        claim.ok_or_else(|| ClaimError::Deleted(id.clone()))
+    }
+
+    async fn fetch_allocation(&self, id: &ClaimRef, called: Dialect) -> Result<Allocation, ClaimError> {
+        allocation::read(id.clone(), &self.fetch(id).await?, &self.node, called)
     }
 
     /// Does `work` for each claim, and gives the outcomes by UID.
@@ -121,7 +134,7 @@ impl Service {
         operation: &'static str,
         claims: Vec<dra::Claim>,
         work: impl Fn(dra::Claim) -> F,
-    ) -> Result<HashMap<String, Result<T, String>>, Status> {
+    ) -> Result<HashMap<String, Result<T, ClaimError>>, Status> {
         if claims.len() > MAX_CLAIMS {
             return Err(Status::resource_exhausted(format!(
                 "a call can have {MAX_CLAIMS} claims, and this has {}",
@@ -129,17 +142,19 @@ impl Service {
             )));
         }
         let one = |claim: dra::Claim| async {
-            let (uid, started) = (claim.uid.clone(), Instant::now());
+            let uid = claim.uid.clone();
+            let started = Instant::now();
             let span = tracing::error_span!("claim", operation, namespace = claim.namespace, claim = claim.name, uid);
             let outcome = work(claim).instrument(span.clone()).await;
             self.metrics.record(operation, started, outcome.is_ok());
             if let Err(error) = &outcome {
                 tracing::warn!(parent: &span, error = error.to_string(), "failed");
                 if matches!(error, ClaimError::Node(_)) {
-                    self.trouble.notify_waiters();
+                    self.specs_need_check.notify_one();
+                    self.gpus_need_check.notify_one();
                 }
             }
-            (uid, outcome.map_err(|error| error.to_string()))
+            (uid, outcome)
         };
         Ok(stream::iter(claims).map(one).buffered(CLAIMS_AT_ONCE).collect().await)
     }
@@ -152,15 +167,17 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    fn device(&self, (grant, cdi_device_ids): Prepared) -> Option<dra::Device> {
-        let Grant { request, device: device_name, share_id, dialect, .. } = grant;
-        let (request_names, pool_name) = (vec![request], pool_name(&self.service.node, dialect));
-        (dialect == self.dialect).then_some(dra::Device {
-            request_names,
-            pool_name,
-            device_name,
-            cdi_device_ids,
-            share_id,
+    /// `None` for a device that the kubelet knows by another driver name.
+    fn device(&self, PreparedDevice { grant, cdi_ids }: PreparedDevice) -> Option<dra::Device> {
+        if grant.dialect != self.dialect {
+            return None;
+        }
+        Some(dra::Device {
+            request_names: vec![grant.request],
+            pool_name: pool_name(&self.service.node, grant.dialect),
+            device_name: grant.device,
+            cdi_device_ids: cdi_ids,
+            share_id: grant.share_id,
         })
     }
 }
@@ -175,12 +192,12 @@ impl DraPlugin for Endpoint {
         &self,
         request: Request<NodePrepareResourcesRequest>,
     ) -> Result<Response<NodePrepareResourcesResponse>, Status> {
-        let reply = |outcome: Result<Vec<Prepared>, String>| match outcome {
+        let reply = |outcome: Result<Vec<PreparedDevice>, ClaimError>| match outcome {
             Ok(prepared) => NodePrepareResourceResponse {
                 devices: prepared.into_iter().filter_map(|prepared| self.device(prepared)).collect(),
                 error: String::new(),
             },
-            Err(error) => NodePrepareResourceResponse { devices: Vec::new(), error },
+            Err(error) => NodePrepareResourceResponse { devices: Vec::new(), error: error.to_string() },
         };
         let outcomes = self
             .service
@@ -194,8 +211,9 @@ impl DraPlugin for Endpoint {
         &self,
         request: Request<NodeUnprepareResourcesRequest>,
     ) -> Result<Response<NodeUnprepareResourcesResponse>, Status> {
-        let reply =
-            |outcome: Result<(), String>| NodeUnprepareResourceResponse { error: outcome.err().unwrap_or_default() };
+        let reply = |outcome: Result<(), ClaimError>| NodeUnprepareResourceResponse {
+            error: outcome.err().map(|error| error.to_string()).unwrap_or_default(),
+        };
         let outcomes =
             self.service.each("unprepare", request.into_inner().claims, |claim| self.service.unprepare(claim)).await?;
         let claims = outcomes.into_iter().map(|(uid, outcome)| (uid, reply(outcome))).collect();

@@ -2,11 +2,14 @@ use std::{
     fs, io,
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use tokio::net::UnixListener;
 use tokio_stream::wrappers::UnixListenerStream;
 
+/// How often a listener checks that its socket is still there.
+pub(crate) const CHECK_PERIOD: Duration = Duration::from_secs(2);
 /// What `sockaddr_un` can hold.
 const MAX_PATH: usize = 107;
 

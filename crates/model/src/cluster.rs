@@ -9,9 +9,6 @@ pub const CORDON_PREFIX: &str = "cordon.gpudra.dev/";
 /// On a Node, before a GPU's name: each new value forgives that GPU's faults so far.
 pub const UNCORDON_PREFIX: &str = "uncordon.gpudra.dev/";
 
-/// On a Node: NVIDIA's GPU Operator pauses the programs that keep GPUs open by this label, while it works on the driver.
-const OPERATOR_LABEL: &str = "nvidia.com/gpu.deploy.client";
-
 /// What the cluster says that bears on this node's GPUs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cluster {
@@ -34,20 +31,24 @@ impl Cluster {
         Self { node_uid, labels, annotations, features }
     }
 
+    /// Whether gpudra is asked to let go of this vendor's kernel driver.
     pub(crate) fn releases(&self, vendor: Vendor) -> bool {
-        let names = self.annotations.get(RELEASE_ANNOTATION).into_iter().flat_map(|value| value.split([',', ' ']));
-        names.into_iter().any(|name| name.eq_ignore_ascii_case(&vendor.to_string()))
-            || self.operator_pause(vendor).is_some()
+        let listed = self.annotations.get(RELEASE_ANNOTATION).map_or("", String::as_str);
+        let is_listed = listed.split([',', ' ']).any(|name| name.parse() == Ok(vendor));
+        is_listed || self.operator_pause(vendor).is_some()
     }
 
-    /// The label, with a value such as `paused-for-driver-upgrade` or `paused-for-mig-change`.
+    /// The label by which the vendor's operator asks for the same, as `NAME=VALUE`.
     pub(crate) fn operator_pause(&self, vendor: Vendor) -> Option<String> {
-        let value = self.labels.get(OPERATOR_LABEL)?;
-        (vendor == Vendor::Nvidia && value.contains("paused-for-")).then(|| format!("{OPERATOR_LABEL}={value}"))
+        vendor.rules().pause_label(&self.labels)
     }
 
-    pub(crate) fn about(&self, prefix: &str, gpu: PciAddress) -> Option<&String> {
-        self.annotations.get(&format!("{prefix}{}", gpu.gpu_name()))
+    /// The GPUs whose names follow `prefix` in an annotation, each with its value.
+    pub(crate) fn annotated_gpus<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (PciAddress, &'a str)> {
+        self.annotations.iter().filter_map(move |(key, value)| {
+            let gpu = PciAddress::from_device_name(key.strip_prefix(prefix)?)?;
+            Some((gpu, value.as_str()))
+        })
     }
 }
 

@@ -1,58 +1,10 @@
-use std::{collections::BTreeMap, fmt, str::FromStr};
+//! A physical GPU, as its vendor's backend describes it.
+
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ParseError, PciAddress, PciFunction, Version, text::serde_as_text};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Vendor {
-    Nvidia,
-    Amd,
-    Intel,
-}
-
-impl Vendor {
-    pub const ALL: [Self; 3] = [Self::Nvidia, Self::Amd, Self::Intel];
-
-    pub fn pci_vendor(self) -> u16 {
-        match self {
-            Self::Nvidia => 0x10de,
-            Self::Amd => 0x1002,
-            Self::Intel => 0x8086,
-        }
-    }
-
-    /// The vendor whose device plugin counts GPUs, or parts of them, as this resource. NVIDIA's NICs share its domain.
-    pub fn of_resource(name: &str) -> Option<Self> {
-        match name.split_once('/')? {
-            ("nvidia.com", kind) if kind.starts_with("gpu") || kind.starts_with("mig-") => Some(Self::Nvidia),
-            ("amd.com", kind) if kind.starts_with("gpu") || kind.contains("px_nps") => Some(Self::Amd),
-            ("gpu.intel.com", "i915" | "xe") => Some(Self::Intel),
-            _ => None,
-        }
-    }
-}
-
-impl fmt::Display for Vendor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Nvidia => "nvidia",
-            Self::Amd => "amd",
-            Self::Intel => "intel",
-        })
-    }
-}
-
-impl FromStr for Vendor {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        let vendor = Self::ALL.into_iter().find(|vendor| text.eq_ignore_ascii_case(&vendor.to_string()));
-        vendor.ok_or_else(|| ParseError::new(text, "nvidia, amd or intel"))
-    }
-}
-
-serde_as_text!(Vendor);
+use crate::{PciAddress, PciFunction, Version};
 
 /// Amounts of what partitions compete for, by name.
 pub type Counters = BTreeMap<String, u64>;
@@ -134,54 +86,16 @@ impl Gpu {
         self.cuts.iter().find(|cut| cut.label == label)
     }
 
-    /// What is left of the counters beside `cuts`, or `None` if those do not fit together.
-    pub fn room_beside<'a>(&self, cuts: impl IntoIterator<Item = &'a Cut>) -> Option<Counters> {
-        let mut room = self.counters.clone();
-        for (name, amount) in cuts.into_iter().flat_map(|cut| &cut.uses) {
-            let left = room.get_mut(name)?;
-            *left = left.checked_sub(*amount)?;
-        }
-        Some(room)
+    /// Whether this GPU has its vendor's means of partitioning.
+    pub(crate) fn can_be_partitioned(&self) -> bool {
+        self.partitioning == self.rules().partitioning()
     }
 
-    /// The counters that can be left unpublished, because another always runs out first.
-    pub(crate) fn implied_counters(&self) -> Vec<&String> {
-        let mut implied = Vec::new();
-        for (name, limit) in self.counters.iter().rev() {
-            let runs_out_first = |(other, its_limit): &(&String, &u64)| {
-                let used = |cut: &Cut, counter| u128::from(cut.uses.get(counter).copied().unwrap_or(0));
-                self.cuts
-                    .iter()
-                    .all(|cut| used(cut, name) * u128::from(**its_limit) <= used(cut, *other) * u128::from(*limit))
-            };
-            if self
-                .counters
-                .iter()
-                .filter(|(other, _)| *other != name && !implied.contains(other))
-                .any(|other| runs_out_first(&other))
-            {
-                implied.push(name);
-            }
-        }
-        implied
-    }
-
-    /// The cuts, smallest first, and of one size those first that rule out the fewest larger ones.
-    ///
-    /// The scheduler pays for each device that it passes over. So cuts that only add an engine to another, as
-    /// `1g.10gb+me` does, come just before the largest.
-    pub(crate) fn cuts_for_first_fit(&self) -> Vec<&Cut> {
-        let size = |cut: &Cut| (cut.compute_units, cut.memory, cut.uses.len());
-        let blocks = |cut: &Cut| {
-            self.cuts.iter().filter(|other| size(other) > size(cut) && self.room_beside([cut, other]).is_none()).count()
-        };
-        let is_variant = |cut: &Cut| {
-            let is_alike = |other: &&Cut| (other.compute_units, other.memory) == (cut.compute_units, cut.memory);
-            self.cuts.iter().filter(is_alike).any(|other| size(other) < size(cut))
-        };
-        let (mut cuts, largest) = (Vec::from_iter(&self.cuts), self.cuts.iter().map(size).max());
-        cuts.sort_by_cached_key(|cut| (Some(size(cut)) == largest, is_variant(cut), size(cut), blocks(cut)));
-        cuts
+    /// The profiles of its cuts, in the backend's order.
+    pub(crate) fn profiles(&self) -> Vec<&str> {
+        let mut profiles: Vec<&str> = self.cuts.iter().map(|cut| cut.profile.as_str()).collect();
+        profiles.dedup();
+        profiles
     }
 }
 

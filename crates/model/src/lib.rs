@@ -1,57 +1,73 @@
 //! gpudra's vocabulary. Plain data and pure functions: no I/O, no async, no Kubernetes types.
 
 mod backend;
+mod claim_config;
 mod claim_options;
 mod cluster;
-mod compute_mode;
 mod deprecated;
 mod device;
 mod dialect;
+mod fit;
 #[cfg(test)]
 mod fixtures;
 mod gpu;
 mod handover;
 mod health;
-mod hindrance;
+mod health_log;
 mod inventory;
 mod limits;
 mod node_labels;
+mod node_state;
 mod observation;
 mod offer;
+mod owner;
+mod owners;
 mod pci;
 mod plan;
+mod planning;
 mod policy;
 mod problem;
 mod quantity;
 mod setup;
+mod surface;
 mod text;
+mod translation;
+mod unit;
 mod usage;
+mod vendor;
 mod version;
-mod xid;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use backend::{Access, Attention, DeviceNode, Findings, Mount, SignalSink, VendorBackend};
-pub use claim_options::{ClaimConfig, ClaimOptions, Interval, Sharing};
+pub use claim_config::{ClaimConfig, ConfigError};
+pub use claim_options::{ClaimOptions, Interval, Sharing};
 pub use cluster::{CORDON_PREFIX, Cluster, Features, RELEASE_ANNOTATION, UNCORDON_PREFIX};
-pub use deprecated::{Backend, Hardware, Reading, Survey};
-pub use device::{Device, Share, Taint, Value};
-pub use dialect::{Dialect, Surface};
-pub use gpu::{Counters, Cut, Details, Engines, Gpu, Handle, Partition, Partitioning, Vendor};
+#[allow(deprecated)]
+pub use deprecated::{Backend, Hardware, Inputs, Reading, Survey, owners_of};
+pub use device::{Device, Share, Taint};
+pub use dialect::Dialect;
+pub use gpu::{Counters, Cut, Details, Engines, Gpu, Handle, Partition, Partitioning};
 pub use handover::{Obstacle, Obstacles};
-pub use health::HealthLog;
-pub use inventory::{Inputs, Inventory};
-pub use limits::Limits;
+pub use health::Health;
+pub use health_log::HealthLog;
+pub use inventory::Inventory;
+pub use limits::{Limits, LimitsError};
 pub use node_labels::NODE_LABEL_PREFIXES;
+pub use node_state::NodeState;
 pub use observation::{Answer, Observation, Signal, Symptom};
+pub use owner::{Change, Drain, Entry, Event, GpuView, Moment, Recipient, Refusal, State, Work};
+pub use owners::Owners;
 pub use pci::{PciAddress, PciFunction, PciId};
 pub use plan::{Layout, Plan};
-pub use policy::Policy;
+pub use policy::{Policy, PolicyError};
 pub use problem::{Problem, Reason, cause_chain};
 pub use quantity::Quantity;
 pub use setup::{Commitment, Setup, Step};
+pub use surface::{Surface, Value};
 pub use text::{ParseError, plain_text, some_of};
 pub use usage::Usage;
+pub use vendor::Vendor;
 pub use version::Version;
 
 /// The name under which the kubelet and the scheduler know this driver, unless it speaks a [`Dialect`].

@@ -1,9 +1,11 @@
 //! The devices that one GPU offers under a plan, with the counters that keep overlapping ones apart.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Counters, Cut, Device, Gpu, Layout, Plan, Setup, plan::Shares};
+use crate::{Counters, Cut, Device, Gpu, Layout, Plan, Setup, device::SHARES_COUNTER, plan::Shares};
 
+/// No counter set is empty, and every device that consumes counters finds them in `counter_sets`. The API server would
+/// refuse all of the node's slices otherwise.
 #[derive(Default)]
 pub(crate) struct Offer {
     pub(crate) devices: Vec<Device>,
@@ -11,100 +13,172 @@ pub(crate) struct Offer {
 }
 
 impl Offer {
+    /// The plan need not suit the GPU: it may have been made for a card that has been swapped since.
     pub(crate) fn new(gpu: &Gpu, plan: &Plan, made: &Setup) -> Self {
         let mut offer = Self::default();
-        let foreign = made.foreign_on(gpu);
-        // A GPU that cannot be whole always has partitions to offer, whoever made them.
-        let is_found = |label: &String| foreign.contains(label) || !gpu.can_be_whole();
-        let found = gpu.partitions.iter().flatten().filter(|partition| is_found(&partition.label));
-        let found = found.map(|partition| gpu.partition_device(partition));
-        let can_be_whole = foreign.is_empty() && !made.mode_is_foreign_on(gpu) && gpu.can_be_whole();
         match &plan.layout {
-            Layout::AsFound if can_be_whole => offer.add(gpu.whole_device(), plan.shares),
-            Layout::AsFound => found.for_each(|device| offer.add(device, plan.shares)),
-            Layout::Fixed(labels) => {
-                for label in labels {
-                    let existing = gpu.partition(label).map(|partition| gpu.partition_device(partition));
-                    offer.add(existing.unwrap_or_else(|| gpu.cut_device(label, gpu.cut(label))), plan.shares);
-                }
-            }
-            Layout::OnDemand if !gpu.can_be_whole() => {
-                // Partitions on demand have no shares, so a rule with shares keeps those that there are.
-                if made.may_switch(gpu) && plan.shares.is_none() {
-                    offer.add_on_demand(gpu, None, |_| false, false);
-                } else {
-                    found.for_each(|device| offer.add(device, plan.shares));
-                }
-            }
-            Layout::OnDemand => {
-                found.for_each(|device| offer.add(device, plan.shares));
-                offer.add_on_demand(gpu, plan.shares, |label| foreign.contains(label), can_be_whole);
-            }
+            Layout::Fixed(labels) if plan.is_impossible_on(gpu) => offer.add_existing(gpu, labels, plan.shares),
+            Layout::Fixed(labels) => offer.add_fixed(gpu, labels, plan.shares),
+            Layout::OnDemand if can_cut_on_demand(gpu, plan, made) => offer.add_on_demand(gpu, made, plan.shares),
+            Layout::OnDemand | Layout::AsFound => offer.add_as_found(gpu, made, plan.shares),
         }
         offer
     }
 
+    fn add_as_found(&mut self, gpu: &Gpu, made: &Setup, shares: Option<Shares>) {
+        if !gpu.rules().can_be_whole(gpu) {
+            // Such a GPU always has partitions to offer, whoever made them.
+            for partition in gpu.partitions.iter().flatten() {
+                self.add_unit(gpu.partition_device(partition), shares);
+            }
+        } else if is_partitioned_by_others(gpu, made) {
+            self.add_foreign(gpu, &made.foreign_on(gpu), shares);
+        } else {
+            self.add_unit(gpu.whole_device(), shares);
+        }
+    }
+
+    /// Other people's partitions, in the backend's order.
+    fn add_foreign(&mut self, gpu: &Gpu, foreign: &BTreeSet<String>, shares: Option<Shares>) {
+        for partition in gpu.partitions.iter().flatten() {
+            if foreign.contains(&partition.label) {
+                self.add_unit(gpu.partition_device(partition), shares);
+            }
+        }
+    }
+
+    /// Every partition of a layout, also those that are still to be made.
+    fn add_fixed(&mut self, gpu: &Gpu, labels: &BTreeSet<String>, shares: Option<Shares>) {
+        for label in labels {
+            let device = match gpu.partition(label) {
+                Some(partition) => gpu.partition_device(partition),
+                None => gpu.cut_device(label, gpu.cut(label)),
+            };
+            self.add_unit(device, shares);
+        }
+    }
+
+    /// Only those partitions of a layout that the GPU has.
+    fn add_existing(&mut self, gpu: &Gpu, labels: &BTreeSet<String>, shares: Option<Shares>) {
+        for partition in labels.iter().filter_map(|label| gpu.partition(label)) {
+            self.add_unit(gpu.partition_device(partition), shares);
+        }
+    }
+
+    fn add_on_demand(&mut self, gpu: &Gpu, made: &Setup, shares: Option<Shares>) {
+        let can_be_whole = gpu.rules().can_be_whole(gpu);
+        // A GPU that cannot be whole gets here only if its present partitions are ours or nobody's.
+        let foreign = if can_be_whole { made.foreign_on(gpu) } else { BTreeSet::new() };
+        self.add_foreign(gpu, &foreign, shares);
+
+        let taken = gpu.cuts.iter().filter(|cut| foreign.contains(&cut.label));
+        let Some(room) = gpu.room_beside(taken) else { return };
+        let publisher = CounterPublisher::new(gpu, shares);
+        let published_room = publisher.publish(&room);
+        let set = gpu.pci.address.gpu_name();
+
+        let mut has_cuts = false;
+        for (cut, rank) in ranked_cuts(gpu) {
+            let uses = publisher.publish(&cut.uses);
+            // Nothing would keep a cut that uses no counter apart from the others.
+            if !cut.fits_in(&room) || uses.is_empty() {
+                continue;
+            }
+            let device = gpu.cut_device(&cut.label, Some(cut));
+            self.devices.push(Device { consumes: Some((set.clone(), uses)), rank: (0, rank), ..device });
+            has_cuts = true;
+        }
+
+        if can_be_whole && !is_partitioned_by_others(gpu, made) {
+            self.add_counted_unit(gpu.whole_device(), shares, published_room);
+        } else if has_cuts {
+            self.counter_sets.insert(set, published_room);
+        }
+    }
+
     /// A GPU or partition that overlaps nothing but its own shares.
-    fn add(&mut self, unit: Device, shares: Option<Shares>) {
+    fn add_unit(&mut self, unit: Device, shares: Option<Shares>) {
         match shares {
             None => self.devices.push(unit),
-            Some(Shares { count, pooled, or_whole: false }) => self.devices.extend(shares_of(&unit, count, pooled)),
-            Some(shares) => self.add_counted(unit, Some(shares), [("shares".into(), shares.count.into())].into()),
+            Some(shares) if shares.or_whole => {
+                let counters = Counters::from([(SHARES_COUNTER.into(), shares.count.into())]);
+                self.add_counted_unit(unit, Some(shares), counters);
+            }
+            Some(shares) => self.add_shares(&unit, shares),
         }
     }
 
     /// The unit takes all of `counters`, and each share one of every counter.
-    fn add_counted(&mut self, mut unit: Device, shares: Option<Shares>, counters: Counters) {
+    fn add_counted_unit(&mut self, mut unit: Device, shares: Option<Shares>, counters: Counters) {
         let set = unit.name.clone();
-        if let Some(Shares { count, pooled, .. }) = shares {
-            unit.consumes = Some((set.clone(), counters.keys().map(|name| (name.clone(), 1)).collect()));
-            self.devices.extend(shares_of(&unit, count, pooled));
+        if let Some(shares) = shares {
+            let one_of_each = counters.keys().map(|counter| (counter.clone(), 1)).collect();
+            unit.consumes = Some((set.clone(), one_of_each));
+            self.add_shares(&unit, shares);
         }
-        self.devices.push(Device { consumes: Some((set.clone(), counters.clone())), ..unit });
+        unit.consumes = Some((set.clone(), counters.clone()));
+        self.devices.push(unit);
         self.counter_sets.insert(set, counters);
     }
 
-    fn add_on_demand(
-        &mut self,
-        gpu: &Gpu,
-        shares: Option<Shares>,
-        is_foreign: impl Fn(&str) -> bool,
-        can_be_whole: bool,
-    ) {
-        let taken: Vec<_> = gpu.cuts.iter().filter(|cut| is_foreign(&cut.label)).collect();
-        // Scaled so that every share fits, and none beside a partition, which uses up some counter.
-        let scale = u64::from(shares.map_or(1, |shares| shares.count));
-        let implied = gpu.implied_counters();
-        let scaled = |counters: &Counters| {
-            let needed = counters.iter().filter(|(name, _)| !implied.contains(name));
-            needed.map(|(name, amount)| (name.clone(), amount * scale)).collect::<Counters>()
-        };
-        let Some(room) = gpu.room_beside(taken.iter().copied()).as_ref().map(scaled) else { return };
-        let set = gpu.pci.address.gpu_name();
-
-        let cuts = gpu.cuts_for_first_fit();
-        let smallest = || cuts.iter().take_while(|cut| cuts.first().is_some_and(|first| first.profile == cut.profile));
-        let displaced = |cut: &Cut| smallest().filter(|small| gpu.room_beside([cut, small]).is_none()).count();
-        for cut in cuts.iter().filter(|cut| gpu.room_beside(taken.iter().chain([*cut]).copied()).is_some()) {
-            // By size first and by GPU second, so that one GPU fills up before the next is cut. A placement that wastes
-            // room, as 3g does in the lower half, comes after the others of every GPU.
-            let (size, best) =
-                cuts.iter().enumerate().find(|(_, other)| other.profile == cut.profile).unwrap_or((0, cut));
-            let rank = (0, 2 * size + usize::from(displaced(cut) > displaced(best)));
-            let consumes = Some((set.clone(), scaled(&cut.uses)));
-            self.devices.push(Device { consumes, rank, ..gpu.cut_device(&cut.label, Some(cut)) });
-            self.counter_sets.entry(set.clone()).or_insert_with(|| room.clone());
+    fn add_shares(&mut self, unit: &Device, shares: Shares) {
+        if shares.pooled {
+            self.devices.push(unit.shared(None, shares.count));
+            return;
         }
-        if can_be_whole {
-            self.add_counted(gpu.whole_device(), shares, room);
+        for index in 0..shares.count {
+            self.devices.push(unit.shared(Some(index), shares.count));
         }
     }
 }
 
-fn shares_of(unit: &Device, count: u32, pooled: bool) -> Vec<Device> {
-    if pooled {
-        vec![unit.shared(None, count)]
-    } else {
-        (0..count).map(|index| unit.shared(Some(index), count)).collect()
+fn is_partitioned_by_others(gpu: &Gpu, made: &Setup) -> bool {
+    made.mode_is_foreign_on(gpu) || !made.foreign_on(gpu).is_empty()
+}
+
+fn can_cut_on_demand(gpu: &Gpu, plan: &Plan, made: &Setup) -> bool {
+    if plan.is_impossible_on(gpu) || gpu.cuts.is_empty() || gpu.counters.is_empty() {
+        return false;
     }
+    // Only a whole GPU has shares beside partitions on demand. One that cannot be whole shares the partitions it has.
+    gpu.rules().can_be_whole(gpu) || (made.may_switch(gpu) && plan.shares.is_none())
+}
+
+/// Turns a GPU's own counters into those of its slices.
+struct CounterPublisher<'a> {
+    implied: Vec<&'a String>,
+    /// Amounts are multiplied by the number of shares. Then every share fits, and none fits beside a partition, which
+    /// uses up some counter.
+    scale: u64,
+}
+
+impl<'a> CounterPublisher<'a> {
+    fn new(gpu: &'a Gpu, shares: Option<Shares>) -> Self {
+        Self { implied: gpu.implied_counters(), scale: shares.map_or(1, |shares| shares.count.into()) }
+    }
+
+    fn publish(&self, counters: &Counters) -> Counters {
+        let needed = counters.iter().filter(|(counter, _)| !self.implied.contains(counter));
+        needed.map(|(counter, amount)| (counter.clone(), amount.saturating_mul(self.scale))).collect()
+    }
+}
+
+/// The cuts in the order in which to try them, each with its rank among the cuts of all GPUs.
+///
+/// The cuts of a profile have one rank, so that one GPU fills up before the next is cut. But a placement that wastes
+/// room, as 3g does in the lower half, comes after the other placements of every GPU.
+fn ranked_cuts(gpu: &Gpu) -> Vec<(&Cut, usize)> {
+    let cuts = gpu.cuts_for_first_fit();
+    let smallest = cuts.chunk_by(|a, b| a.profile == b.profile).next().unwrap_or_default();
+
+    // For each profile: the position of its best cut, and how many of the smallest cuts that one displaces.
+    let mut best_of_profile: BTreeMap<&str, (usize, usize)> = BTreeMap::new();
+    let mut ranked = Vec::new();
+    for (position, &cut) in cuts.iter().enumerate() {
+        let displaced = smallest.iter().filter(|small| !gpu.fits_both(cut, small)).count();
+        let (best_position, best_displaced) = *best_of_profile.entry(&cut.profile).or_insert((position, displaced));
+        let wastes_room = displaced > best_displaced;
+        ranked.push((cut, 2 * best_position + usize::from(wastes_room)));
+    }
+    ranked
 }

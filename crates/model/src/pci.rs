@@ -1,6 +1,11 @@
+//! Addresses and ids on the PCI bus, and the device names that come from them.
+
 use std::{fmt, str::FromStr};
 
 use crate::{ParseError, Vendor, text::serde_as_text};
+
+/// Leaves room for `-share-NN` within the API server's 63 characters.
+const MAX_UNIT_NAME: usize = 54;
 
 /// Where a function sits on the PCI bus. It is a GPU's identity: minors and indices change between boots.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,11 +22,24 @@ impl PciAddress {
         format!("gpu-{self}").replace([':', '.'], "-")
     }
 
+    /// The device name of the GPU at this address, or of its partition with this label.
+    pub fn unit_name(self, label: Option<&str>) -> String {
+        let Some(label) = label else { return self.gpu_name() };
+        // `+me` and `-me` are different MIG profiles, and both signs become a dash below.
+        let label = label.replace("gb-me", "gb-nome");
+        let to_valid = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+        let name: String = format!("{}-{label}", self.gpu_name()).chars().map(to_valid).take(MAX_UNIT_NAME).collect();
+        name.trim_end_matches('-').to_owned()
+    }
+
     /// The GPU that a device belongs to. The name tells, even when the device is gone.
     pub fn from_device_name(name: &str) -> Option<Self> {
         let mut parts = name.strip_prefix("gpu-")?.split('-');
-        let mut next = || parts.next();
-        Some(Self { domain: hex(next()?)?, bus: hex(next()?)?, device: hex(next()?)?, function: hex(next()?)? })
+        let domain = hex(parts.next()?)?;
+        let bus = hex(parts.next()?)?;
+        let device = hex(parts.next()?)?;
+        let function = hex(parts.next()?)?;
+        Some(Self { domain, bus, device, function })
     }
 }
 
@@ -36,15 +54,17 @@ impl FromStr for PciAddress {
 
     /// Reads the spellings of sysfs (`0000:3b:00.0`), lspci (`3b:00.0`) and NVML (`00000000:3B:00.0`).
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let parse = || {
-            let (rest, function) = text.rsplit_once('.')?;
-            let (rest, device) = rest.rsplit_once(':')?;
-            let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
-            let address = Self { domain: hex(domain)?, bus: hex(bus)?, device: hex(device)?, function: hex(function)? };
-            (address.device < 32 && address.function < 8).then_some(address)
-        };
-        parse().ok_or_else(|| ParseError::new(text, "a PCI address such as 0000:3b:00.0"))
+        parse_address(text).ok_or_else(|| ParseError::new(text, "a PCI address such as 0000:3b:00.0"))
     }
+}
+
+fn parse_address(text: &str) -> Option<PciAddress> {
+    let (rest, function) = text.rsplit_once('.')?;
+    let (rest, device) = rest.rsplit_once(':')?;
+    let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
+    let address = PciAddress { domain: hex(domain)?, bus: hex(bus)?, device: hex(device)?, function: hex(function)? };
+    let is_possible = address.device < 32 && address.function < 8;
+    is_possible.then_some(address)
 }
 
 serde_as_text!(PciAddress);
@@ -66,12 +86,13 @@ impl FromStr for PciId {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let parse = || {
-            let (vendor, device) = text.split_once(':')?;
-            Some(Self { vendor: hex(vendor)?, device: hex(device)? })
-        };
-        parse().ok_or_else(|| ParseError::new(text, "a PCI id such as 1002:1681"))
+        parse_id(text).ok_or_else(|| ParseError::new(text, "a PCI id such as 1002:1681"))
     }
+}
+
+fn parse_id(text: &str) -> Option<PciId> {
+    let (vendor, device) = text.split_once(':')?;
+    Some(PciId { vendor: hex(vendor)?, device: hex(device)? })
 }
 
 serde_as_text!(PciId);
@@ -97,10 +118,12 @@ impl PciFunction {
 }
 
 fn hex<T: TryFrom<u32>>(text: &str) -> Option<T> {
+    // `from_str_radix` would take a sign.
     if text.starts_with('+') {
         return None;
     }
-    u32::from_str_radix(text, 16).ok()?.try_into().ok()
+    let number = u32::from_str_radix(text, 16).ok()?;
+    number.try_into().ok()
 }
 
 #[cfg(test)]

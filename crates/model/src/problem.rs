@@ -20,11 +20,6 @@ impl Problem {
         Self { gpu: Some(gpu), ..self }
     }
 
-    /// Whether it says that a GPU is at fault. A notice about one does not.
-    pub(crate) fn costs_a_gpu(&self) -> bool {
-        self.gpu.is_some() && !self.reason.is_notice()
-    }
-
     /// How every message about it starts: with its GPU's name, if it has one.
     pub fn prefix(&self) -> String {
         self.gpu.map_or_else(String::new, |gpu| format!("{}: ", gpu.gpu_name()))
@@ -159,6 +154,7 @@ impl Reason {
                 | Self::ChangingDialect
                 | Self::ModeSwitchBlocked
                 | Self::ErrorCountersMissing
+                | Self::FaultsUnwatched
                 | Self::DeviceNodeNotCreated
         )
     }

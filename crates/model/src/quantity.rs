@@ -4,24 +4,35 @@ use serde::{Deserialize, Deserializer, de};
 
 use crate::ParseError;
 
-const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-const DECIMAL: [&str; 6] = ["k", "M", "G", "T", "P", "E"];
+/// The suffixes and what they stand for. An amount is written with the first that divides it.
+const UNITS: [(&str, u64); 12] = [
+    ("Ei", 1 << 60),
+    ("Pi", 1 << 50),
+    ("Ti", 1 << 40),
+    ("Gi", 1 << 30),
+    ("Mi", 1 << 20),
+    ("Ki", 1 << 10),
+    ("E", 1000_u64.pow(6)),
+    ("P", 1000_u64.pow(5)),
+    ("T", 1000_u64.pow(4)),
+    ("G", 1000_u64.pow(3)),
+    ("M", 1000_u64.pow(2)),
+    ("k", 1000),
+];
 
 /// A whole amount, written as Kubernetes writes it: `80Gi`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Quantity(pub u64);
 
-fn units() -> impl Iterator<Item = (&'static str, u64)> {
-    let powers =
-        |names: [&'static str; 6], base: u64| (1..7).zip(names).map(move |(n, name)| (name, base.pow(n))).rev();
-    powers(BINARY, 1024).chain(powers(DECIMAL, 1000))
-}
-
 impl fmt::Display for Quantity {
     /// Writes a canonical form, which the API server stores unchanged.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, unit) = units().find(|(_, unit)| self.0 > 0 && self.0.is_multiple_of(*unit)).unwrap_or(("", 1));
-        write!(f, "{}{name}", self.0 / unit)
+        for (suffix, unit) in UNITS {
+            if self.0 > 0 && self.0.is_multiple_of(unit) {
+                return write!(f, "{}{suffix}", self.0 / unit);
+            }
+        }
+        write!(f, "{}", self.0)
     }
 }
 
@@ -29,16 +40,28 @@ impl FromStr for Quantity {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let parse = || {
-            let (number, unit) =
-                units().find_map(|(name, unit)| Some((text.strip_suffix(name)?, unit))).unwrap_or((text, 1));
-            let decimals = number.split_once('.').map_or(0, |(_, fraction)| fraction.len());
-            let digits: u128 = number.replacen('.', "", 1).parse().ok()?;
-            let amount = digits.checked_mul(unit.into())?.div_ceil(10u128.checked_pow(decimals.try_into().ok()?)?);
-            amount.try_into().ok().map(Self)
-        };
-        parse().ok_or_else(|| ParseError::new(text, "an amount such as 10Gi"))
+        parse_amount(text).map(Self).ok_or_else(|| ParseError::new(text, "an amount such as 10Gi"))
     }
+}
+
+/// A fraction is rounded up. `None` for nonsense, and for an amount that is too large.
+fn parse_amount(text: &str) -> Option<u64> {
+    let (number, unit) = split_unit(text);
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let decimals = u32::try_from(fraction.len()).ok()?;
+    let divisor = 10_u128.checked_pow(decimals)?;
+    let amount = digits.checked_mul(unit.into())?.div_ceil(divisor);
+    u64::try_from(amount).ok()
+}
+
+fn split_unit(text: &str) -> (&str, u64) {
+    for (suffix, unit) in UNITS {
+        if let Some(number) = text.strip_suffix(suffix) {
+            return (number, unit);
+        }
+    }
+    (text, 1)
 }
 
 impl<'de> Deserialize<'de> for Quantity {

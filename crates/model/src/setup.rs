@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, Gpu, Interval, Layout, Limits, Partitioning, Plan};
+use crate::{Device, Gpu, Interval, Layout, Limits, Plan};
 
 /// What the checkpoint holds for one GPU.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +22,10 @@ pub struct Commitment {
 impl Commitment {
     /// What can be left of `made` in this boot. Only a mode may outlast a reboot.
     pub fn made_in(&self, boot_id: &str) -> Setup {
-        if self.boot_id == boot_id { self.made.clone() } else { Setup { mode: self.made.mode, ..Setup::default() } }
+        if self.boot_id == boot_id {
+            return self.made.clone();
+        }
+        Setup { mode: self.made.mode, ..Setup::default() }
     }
 }
 
@@ -31,13 +34,14 @@ impl Commitment {
 #[serde(rename_all = "camelCase", default)]
 pub struct Setup {
     /// It was switched from whole, or from the mode that it rests in, to other partitions.
-    mode: bool,
-    partitions: BTreeSet<String>,
-    time_slice: Option<Interval>,
+    pub(crate) mode: bool,
+    pub(crate) partitions: BTreeSet<String>,
+    pub(crate) time_slice: Option<Interval>,
     /// The units with an MPS daemon: a partition's label, or `None` for the whole GPU.
-    mps: BTreeSet<Option<String>>,
+    pub(crate) mps: BTreeSet<Option<String>>,
 }
 
+/// One change to a GPU's hardware.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     Mig(bool),
@@ -62,45 +66,68 @@ impl Setup {
         plan: &Plan,
         claims: impl IntoIterator<Item = (&'a Device, &'a Limits)>,
     ) -> Self {
-        let mut needed = Self::default();
-        if let Layout::Fixed(labels) = &plan.layout {
-            needed.partitions.clone_from(labels);
-        }
+        let mut needed = Self { partitions: self.needed_for_layout(gpu, plan), ..Self::default() };
         for (device, limits) in claims {
-            needed.partitions.extend(device.partition.clone().filter(|_| plan.layout == Layout::OnDemand));
+            if let Some(label) = &device.partition
+                && plan.layout == Layout::OnDemand
+            {
+                needed.partitions.insert(label.clone());
+            }
+            if limits.mps {
+                needed.mps.insert(device.partition.clone());
+            }
             needed.time_slice = needed.time_slice.or(limits.time_slice);
-            needed.mps.extend(limits.mps.then(|| device.partition.clone()));
         }
+
         let foreign = self.foreign_on(gpu);
         needed.partitions.retain(|label| !foreign.contains(label));
-        needed.mode = match needed.partitions.is_empty() {
-            // MIG stays on under an instance that somebody added beside ours.
-            true => self.mode && !foreign.is_empty(),
-            false => self.may_switch(gpu),
+        needed.mode = if needed.partitions.is_empty() {
+            // The GPU stays partitioned under a partition that somebody added beside ours.
+            self.mode && !foreign.is_empty()
+        } else {
+            self.may_switch(gpu)
         };
         needed
     }
 
-    /// Whether its mode is ours or nobody's.
-    pub(crate) fn may_switch(&self, gpu: &Gpu) -> bool {
-        self.mode || gpu.partitions.is_none() || gpu.is_partitioned_by_default()
+    /// The partitions that a plan needs even without claims.
+    fn needed_for_layout(&self, gpu: &Gpu, plan: &Plan) -> BTreeSet<String> {
+        let Layout::Fixed(labels) = &plan.layout else { return BTreeSet::new() };
+        if plan.is_impossible_on(gpu) {
+            // Nothing more is made of it. What is made already stays, because claims may hold it.
+            return labels.intersection(&self.partitions).cloned().collect();
+        }
+        labels.clone()
     }
 
     pub fn union(&self, other: &Self) -> Self {
         Self {
             mode: self.mode || other.mode,
-            partitions: &self.partitions | &other.partitions,
+            partitions: self.partitions.union(&other.partitions).cloned().collect(),
             time_slice: other.time_slice.or(self.time_slice),
-            mps: &self.mps | &other.mps,
+            mps: self.mps.union(&other.mps).cloned().collect(),
         }
+    }
+
+    /// Whether the GPU's mode is ours or nobody's.
+    pub(crate) fn may_switch(&self, gpu: &Gpu) -> bool {
+        self.mode || gpu.partitions.is_none() || gpu.rules().is_partitioned_by_default(gpu)
+    }
+
+    /// Whether gpudra has partitioned the GPU, and `needed` no longer has a use for that.
+    pub(crate) fn must_switch_back(&self, gpu: &Gpu, needed: &Self) -> bool {
+        self.mode && !needed.mode && gpu.partitions.is_some()
     }
 
     /// The labels of the partitions on `gpu` that are not ours.
     pub(crate) fn foreign_on(&self, gpu: &Gpu) -> BTreeSet<String> {
+        // Where a layout is made all at once, whoever switched the GPU has made every partition.
+        if self.mode && !gpu.rules().makes_partitions_one_by_one() {
+            return BTreeSet::new();
+        }
         let usable = gpu.partitions.iter().flatten().map(|partition| &partition.label);
-        let labels = usable.chain(gpu.cuts.iter().filter(|cut| cut.exists).map(|cut| &cut.label));
-        let all_ours = self.mode && gpu.partitioning != Partitioning::Mig;
-        labels.filter(|label| !all_ours && !self.partitions.contains(*label)).cloned().collect()
+        let existing = gpu.cuts.iter().filter(|cut| cut.exists).map(|cut| &cut.label);
+        usable.chain(existing).filter(|label| !self.partitions.contains(*label)).cloned().collect()
     }
 
     /// Whether somebody else has put the GPU in its partitioned mode.
@@ -109,57 +136,17 @@ impl Setup {
     }
 
     /// From `self` to `needed`. Settings cannot be read back, so those that are needed are always made again.
+    ///
+    /// Either may have been meant for another card. What this GPU cannot do gets no step.
     pub fn steps(&self, gpu: &Gpu, needed: &Self) -> Vec<Step> {
-        let mut steps: Vec<_> = self.mps.difference(&needed.mps).cloned().map(Step::StopMps).collect();
-        if self.time_slice.is_some() && needed.time_slice.is_none() && gpu.partitions.is_none() {
-            steps.push(Step::TimeSlice(Interval::Default));
-        }
-        let layout_steps = self.layout_steps(gpu, needed);
-        let keeps_functions = gpu.partitioning == Partitioning::Sriov && needed.mode && !needed.partitions.is_empty();
-        if layout_steps.is_empty() && keeps_functions {
-            // The step also sets their time slices, which a crash may have left undone.
-            steps.push(Step::VirtualFunctions(needed.partitions.len()));
-        }
-        steps.extend(layout_steps);
-        steps.extend(needed.time_slice.map(Step::TimeSlice));
-        steps.extend(needed.mps.iter().cloned().map(Step::StartMps));
-        steps
+        gpu.rules().with_settings(gpu, self, needed, self.layout_steps(gpu, needed))
     }
 
-    /// Empty once the hardware has the partitions of `needed`, and no others of ours.
+    /// Empty once the hardware has those partitions of `needed` that it can have, and no others of ours.
     pub fn layout_steps(&self, gpu: &Gpu, needed: &Self) -> Vec<Step> {
-        let is_partitioned = gpu.partitions.is_some();
-        let missing = || needed.partitions.iter().filter(|label| gpu.partition(label).is_none());
-        let back_to_whole = self.mode && !needed.mode && is_partitioned;
-        let may_switch = self.may_switch(gpu);
-        match gpu.partitioning {
-            Partitioning::Mig => {
-                let spare = self
-                    .partitions
-                    .difference(&needed.partitions)
-                    .filter(|label| gpu.cut(label).is_some_and(|cut| cut.exists));
-                let mut steps: Vec<_> = spare.cloned().map(Step::DestroyInstance).collect();
-                steps.extend(back_to_whole.then_some(Step::Mig(false)));
-                steps.extend((!is_partitioned && missing().next().is_some()).then_some(Step::Mig(true)));
-                steps.extend(missing().cloned().map(Step::CreateInstance));
-                steps
-            }
-            Partitioning::Compute if may_switch => {
-                let mode = if back_to_whole {
-                    gpu.resting_mode()
-                } else {
-                    needed.partitions.iter().find_map(|label| gpu.cut(label)).map(|cut| cut.profile.as_str())
-                };
-                let other_mode = mode.filter(|&mode| Some(mode) != gpu.compute_mode());
-                other_mode.map(|mode| Step::ComputeMode(mode.into())).into_iter().collect()
-            }
-            Partitioning::Sriov if back_to_whole => vec![Step::VirtualFunctions(0)],
-            Partitioning::Sriov if may_switch => {
-                let count = needed.partitions.len();
-                let differs = count > 0 && gpu.partitions.as_ref().is_none_or(|have| have.len() != count);
-                differs.then_some(Step::VirtualFunctions(count)).into_iter().collect()
-            }
-            _ => Vec::new(),
+        if !gpu.can_be_partitioned() {
+            return Vec::new();
         }
+        gpu.rules().layout_steps(gpu, self, needed)
     }
 }

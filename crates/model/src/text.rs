@@ -24,6 +24,12 @@ pub fn plain_text(text: &str) -> String {
     text.replace(|c: char| c.is_control() || reorders_or_breaks(c), " ")
 }
 
+/// All the items, separated by commas.
+pub(crate) fn listed(items: impl IntoIterator<Item: ToString>) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(", ")
+}
+
 /// The first few, and how many more there are.
 pub fn some_of(items: impl IntoIterator<Item: AsRef<str>>) -> String {
     const SHOWN: usize = 5;

@@ -16,10 +16,11 @@ impl Version {
     /// Reads the first three numbers of a vendor's version, which is rarely semver.
     pub fn from_vendor(text: &str) -> Option<Self> {
         let numeric = text.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
-        let mut numbers = numeric.split('.').map(|part| part.parse().ok());
-        let major = numbers.next()??;
-        let mut next = || numbers.next().unwrap_or(Some(0));
-        Some(Self::new(major, next()?, next()?))
+        let mut parts = numeric.split('.');
+        let major = parts.next()?.parse().ok()?;
+        let minor = parts.next().unwrap_or("0").parse().ok()?;
+        let patch = parts.next().unwrap_or("0").parse().ok()?;
+        Some(Self::new(major, minor, patch))
     }
 }
 

@@ -1,156 +1,214 @@
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+//! NVIDIA's [`VendorBackend`].
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
 use gpudra_host::Host;
 use gpudra_model::{
-    Access, Backend, Device, Gpu, Limits, PciAddress, PciFunction, Problem, Reason, SignalSink, Step, Survey, Usage,
-    Vendor,
+    Access, Attention, Device, Findings, Gpu, Limits, Observation, PciAddress, PciFunction, Problem, Reason,
+    SignalSink, Step, Usage, Vendor, VendorBackend, lock,
 };
 
 use crate::{
-    aside::Aside,
+    changes::Changes,
+    connection::Connection,
     installation::Installation,
     mps, nodes,
-    session::{Session, Sessions},
-    steps,
-    survey::{Functions, Inquiry},
-    unsupported,
+    nvml::ComputeMode,
+    session::Session,
+    steps::{OpenGpu, StepError},
+    survey::{Audience, Functions, Survey},
+    unsupported, verdict,
     worker::Measure,
 };
 
+const KERNEL_DRIVER: &str = "nvidia";
+
+/// The NVIDIA GPUs of one machine.
 pub struct Nvidia {
     host: Host,
     driver_root: Option<PathBuf>,
-    is_for_a_person: bool,
-    aside: Aside,
-    sessions: Sessions,
+    signals: SignalSink,
+    audience: Audience,
+    changes: Changes,
+    /// `None` while nothing of the driver is open. The lock is held only to clone or replace it.
+    connection: Mutex<Option<Arc<Connection>>>,
 }
 
 impl Nvidia {
     /// Without `driver_root`, the usual places below `host` are searched.
     pub fn new(host: Host, driver_root: Option<PathBuf>, signals: SignalSink) -> Self {
-        let sessions = Sessions::new(signals);
-        Self { host, driver_root, is_for_a_person: false, aside: Aside::default(), sessions }
+        Self {
+            host,
+            driver_root,
+            signals,
+            audience: Audience::Daemon,
+            changes: Changes::default(),
+            connection: Mutex::default(),
+        }
     }
 
     /// Loads NVML even where the PCI bus shows no GPU for it, and waits however slowly it starts. A person wants to hear
     /// its verdict; a daemon on a node without GPUs should stay quiet.
     pub fn asking_without_gpus(self) -> Self {
-        Self { is_for_a_person: true, ..self }
-    }
-
-    /// From the next survey on, these GPUs are open only for the moment that it takes to look at them. A GPU that
-    /// anything has open cannot be reset. It holds only for those in persistence mode.
-    pub fn set_aside(&self, gpus: BTreeSet<PciAddress>) {
-        self.aside.request(gpus);
+        Self { audience: Audience::Person, ..self }
     }
 
     /// Call it after a survey. It is no problem of a running gpudra, which keeps the GPUs up by having them open.
     pub fn check_persistence(&self) -> Option<Problem> {
-        let gpus: Vec<_> = self
-            .sessions
-            .known()
-            .iter()
-            .filter(|(_, facts)| facts.is_persistent == Some(false))
-            .map(|(gpu, _)| gpu.gpu_name())
-            .collect();
+        let gpus = self.connection()?.workers.gpus_without_persistence();
+        if gpus.is_empty() {
+            return None;
+        }
+        let names: Vec<_> = gpus.iter().map(|gpu| gpu.gpu_name()).collect();
         let cause = format!(
             "persistence mode is off on {}, so each takes seconds to open, and gpudra cannot let go of a sick one for its reset",
-            gpus.join(", ")
+            names.join(", ")
         );
-        (!gpus.is_empty()).then(|| Problem::new(Reason::PersistenceModeOff, cause))
+        Some(Problem::new(Reason::PersistenceModeOff, cause))
     }
 
-    /// The one that the last survey used.
-    pub(crate) fn session(&self) -> Option<Arc<Session>> {
-        self.sessions.main()
+    pub(crate) fn connection(&self) -> Option<Arc<Connection>> {
+        lock(&self.connection).clone()
     }
 
-    /// `None` where there is nothing to ask NVML about.
+    /// Keeps the connection if the driver is still the same, and makes a new one if not.
+    fn connect(&self, driver: &Installation) -> Arc<Connection> {
+        if let Some(connection) = self.connection().filter(|connection| connection.is_to(driver)) {
+            return connection;
+        }
+        let signals = Arc::clone(&self.signals);
+        let connection = Arc::new(Connection::new(&self.host, driver.clone(), signals, self.changes.clone()));
+        *lock(&self.connection) = Some(Arc::clone(&connection));
+        connection
+    }
+
+    /// `None` where there is nothing to ask NVML about. `gpus` are those that should be looked at.
     fn find_driver(
         &self,
-        survey: &Survey,
-        has_gpus: bool,
-        wanted: &dyn Fn(&PciFunction) -> bool,
+        gpus: &Functions,
+        findings: &Findings,
+        attention: &dyn Fn(&PciFunction) -> Attention,
     ) -> Result<Option<Installation>, Problem> {
-        // Where no GPU is in view, a stand-in asks whether any would be wanted.
-        let is_blind = survey.present.is_empty() && (self.is_for_a_person || !self.host.shows_pci_bus());
-        let may_have_gpus = is_blind && wanted(&PciFunction::new(PciAddress::default(), Vendor::Nvidia, 0));
-        if !has_gpus && !may_have_gpus {
+        let find = || Installation::find(&self.host, self.driver_root.as_deref());
+        if !gpus.is_empty() {
+            return find().map(Some);
+        }
+        // NVML may know of GPUs that the bus does not show.
+        let distrusts_bus =
+            findings.gpus.is_empty() && (self.audience == Audience::Person || !self.host.shows_pci_bus());
+        if !distrusts_bus || !unsupported::would_look_at(PciAddress::default(), attention) {
             return Ok(None);
         }
-        match Installation::find(&self.host, self.driver_root.as_deref()) {
-            Err(_) if !has_gpus && self.driver_root.is_none() => Ok(None),
+        match find() {
+            // No GPU is in view and nobody has named a driver, so none is missed.
+            Err(_) if self.driver_root.is_none() => Ok(None),
             driver => driver.map(Some),
         }
     }
-}
 
-impl Backend for Nvidia {
-    fn survey(&self, wanted: &dyn Fn(&PciFunction) -> bool) -> Survey {
-        let bus = self.host.bus(Vendor::Nvidia, &["nvidia"], wanted);
-        let mut survey = bus.survey;
-        unsupported::check_host(&self.host, wanted, &mut survey);
-        let gpus: Functions = bus.usable.into_iter().map(|pci| (pci.function.address, pci.function)).collect();
-        let addresses: Vec<_> = gpus.keys().copied().collect();
-
-        let outcome = match self.find_driver(&survey, !gpus.is_empty(), wanted) {
-            Ok(Some(driver)) => {
-                let inquiry = Inquiry {
-                    host: &self.host,
-                    sessions: &self.sessions,
-                    wanted,
-                    aside: &self.aside,
-                    is_the_only_one: self.is_for_a_person,
-                };
-                inquiry.run(driver, gpus, &mut survey)
-            }
+    /// An error holds for all of `gpus`.
+    fn ask_nvml(
+        &self,
+        gpus: &mut Functions,
+        findings: &mut Findings,
+        attention: &dyn Fn(&PciFunction) -> Attention,
+    ) -> Result<(), Problem> {
+        let driver = match self.find_driver(gpus, findings, attention) {
+            Ok(Some(driver)) => driver,
             no_driver => {
-                self.sessions.end_all();
-                self.aside.end_all();
-                no_driver.map(drop)
+                *lock(&self.connection) = None;
+                return no_driver.map(drop);
             }
         };
-        match outcome {
-            Ok(()) => {}
-            Err(problem) if addresses.is_empty() => survey.problems.push(problem),
-            Err(problem) => survey.problems.extend(addresses.iter().map(|&gpu| problem.clone().on(gpu))),
+        let connection = self.connect(&driver);
+        let driven = findings.gpus.values().filter(|(pci, _)| pci.driver.as_deref() == Some(KERNEL_DRIVER));
+        connection.set_gpus(driven.map(|(pci, _)| pci.address).collect());
+
+        let survey = Survey { connection: &connection, driver: &driver, attention, audience: self.audience };
+        let overview = survey.run(gpus, findings);
+        connection.set_overview(overview.as_ref().ok().cloned());
+        overview.map(drop)
+    }
+
+    fn try_step(&self, gpu: &Gpu, step: &Step) -> Result<(), StepError> {
+        let address = gpu.pci.address;
+        let connection = self.connection().ok_or(StepError::NotLoaded)?;
+        let (main, overview) = connection.ready().ok_or(StepError::NotLoaded)?;
+        let workers = &connection.workers;
+        let perform = |session: &Session| OpenGpu { gpu, session, workers, driver: &overview.driver }.perform(step);
+        if main.scope.lacks(address) {
+            connection.aside.change(workers, address, perform)??;
+        } else {
+            perform(&main)?;
         }
-        survey
+        connection.note_setting(address, step);
+        Ok(())
+    }
+}
+
+impl VendorBackend for Nvidia {
+    fn survey(&self, attention: &dyn Fn(&PciFunction) -> Attention) -> Findings {
+        let scan = self.host.scan(Vendor::Nvidia, &[KERNEL_DRIVER], attention);
+        let mut findings = scan.findings;
+        unsupported::check_host(&self.host, attention, &mut findings);
+
+        let mut gpus: Functions = scan.usable.into_iter().map(|gpu| (gpu.function.address, gpu.function)).collect();
+        if let Err(problem) = self.ask_nvml(&mut gpus, &mut findings, attention) {
+            if gpus.is_empty() {
+                findings.problems.push(problem.clone());
+            }
+            for (address, pci) in gpus {
+                findings.add(pci, verdict::unknown(&problem, address));
+            }
+        }
+        findings
+    }
+
+    fn survey_one(&self, gpu: &PciFunction) -> Option<Observation> {
+        self.connection()?.survey_one(gpu)
     }
 
     fn access(&self, device: &Device, limits: &Limits) -> Result<Access, Problem> {
-        let driver_root = self.session().map(|session| session.scope.driver.root.clone());
+        // A driver container keeps the device nodes in a `/dev` of its own.
+        let driver_root = self.connection().map(|connection| connection.driver.root.clone());
         let with_own_nodes = driver_root.filter(|root| root.local("/dev/nvidiactl").exists());
         let nodes = nodes::device_nodes(&self.host, with_own_nodes.as_ref().unwrap_or(&self.host), device)?;
         let access = if limits.mps { mps::client_access(&self.host, &device.unit, limits) } else { Access::default() };
         Ok(Access { nodes, ..access })
     }
 
-    fn usage(&self, gpus: &[&Gpu]) -> Vec<Usage> {
-        let Some(session) = self.session() else { return Vec::new() };
-        session.worker.ask_all(gpus.iter().map(|gpu| Measure { gpu: gpu.pci.address })).into_iter().flatten().collect()
+    fn perform(&self, gpu: &Gpu, step: &Step) -> Result<(), Problem> {
+        self.try_step(gpu, step).map_err(|error| error.into_problem(step))
     }
 
     fn still_holds(&self, gpu: &Gpu, step: &Step) -> bool {
-        let Step::StartMps(label) = step else { return true };
-        mps::is_running(&self.host, &gpu.pci.address.unit_name(label.as_deref()))
-    }
-
-    fn perform(&self, gpu: &Gpu, step: &Step) -> Result<(), Problem> {
         let address = gpu.pci.address;
-        let perform = |session: &Session| steps::perform(&self.host, session, gpu, step);
-        let failed = |cause: String| Problem::new(Reason::SetupFailed, format!("{step:?} failed: {cause}"));
-        let performed = self.sessions.change_with_main(|main| {
-            if !main.scope.hides(address) {
-                return perform(main);
+        // Without a connection nothing is known, and nothing could be done again.
+        let Some(connection) = self.connection() else { return true };
+        match step {
+            Step::TimeSlice(_) => connection.has_setting(address, step),
+            Step::StartMps(partition) => {
+                let mode = connection.workers.last_facts(address, |facts| facts.compute_mode).flatten();
+                let can_be_bypassed = partition.is_none() && mode.is_some_and(|mode| mode != ComputeMode::Exclusive);
+                let is_running = mps::is_running(&self.host, &address.unit_name(partition.as_deref()));
+                is_running && !can_be_bypassed && connection.has_setting(address, step)
             }
-            let visited = self.aside.change(&self.host, &self.sessions, &main.scope, address, perform);
-            visited.map_err(|error| failed(format!("NVML {error}")))?
-        });
-        performed.ok_or_else(|| failed("NVML is not loaded".into()))?
+            // The others show in what a survey finds.
+            _ => true,
+        }
     }
 
     fn stop_helpers(&self, gpu: PciAddress) -> Result<(), Problem> {
         mps::stop_all(&self.host, gpu)
+    }
+
+    fn usage(&self, gpus: &[&Gpu]) -> Vec<Usage> {
+        let Some((main, _)) = self.connection().and_then(|connection| connection.ready()) else { return Vec::new() };
+        let measured = main.worker.ask_all(gpus.iter().map(|gpu| Measure { gpu: gpu.pci.address }));
+        // A GPU that does not answer has no figures, and the survey says why.
+        measured.into_iter().flatten().collect()
     }
 }

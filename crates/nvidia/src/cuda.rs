@@ -18,21 +18,36 @@ const THREADS: u32 = 256;
 const NUMBERS: u32 = 1 << 18;
 
 type Handle = *mut c_void;
-type Result<T> = std::result::Result<T, String>;
+type Result<T> = std::result::Result<T, CudaError>;
+
+/// Why the workload failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CudaError {
+    /// libcuda cannot be loaded, or lacks a function.
+    #[error(transparent)]
+    Library(#[from] libloading::Error),
+    #[error("{function} gave CUDA error {code}, {}", .name.as_deref().unwrap_or("which has no name"))]
+    Call { function: &'static str, code: i32, name: Option<String> },
+    #[error("the bytes came back changed")]
+    ChangedBytes,
+    #[error("a kernel ran, and its results are wrong")]
+    WrongResults,
+}
 
 /// Makes a context on the first visible GPU, and copies a pattern there and back.
-pub fn copy_memory(libcuda: &Path) -> Result<()> {
+pub(crate) fn copy_pattern(libcuda: &Path) -> Result<()> {
     Cuda::start(libcuda)?.store_pattern().map(drop)
 }
 
-/// Does what [`copy_memory`] does, then runs a kernel on the pattern and checks its results.
+/// Copies a pattern to the first visible GPU and back, then runs a kernel on it and checks the results.
 pub fn run_kernel(libcuda: &Path) -> Result<()> {
     let cuda = Cuda::start(libcuda)?;
     let address = cuda.store_pattern()?;
     cuda.launch(cuda.compile()?, address)?;
     let expected =
         (0..).zip(pattern()).map(|(index, number)| if index < THREADS { number * 3 + index } else { number });
-    if expected.eq(cuda.read(address)?) { Ok(()) } else { Err("a kernel ran, and its results are wrong".into()) }
+    if expected.eq(cuda.read(address)?) { Ok(()) } else { Err(CudaError::WrongResults) }
 }
 
 fn pattern() -> Vec<u32> {
@@ -45,7 +60,7 @@ struct Cuda(ManuallyDrop<Library>);
 impl Cuda {
     fn start(libcuda: &Path) -> Result<Self> {
         // SAFETY: loading runs the library's initialisers. It is the host's own driver, which we have to trust.
-        let cuda = Self(ManuallyDrop::new(unsafe { Library::new(libcuda) }.map_err(|error| error.to_string())?));
+        let cuda = Self(ManuallyDrop::new(unsafe { Library::new(libcuda) }?));
         let mut device = 0;
         let mut context = ptr::null_mut();
         // SAFETY: the signatures are cuda.h's, and each pointer is to a live value of its type.
@@ -73,7 +88,7 @@ impl Cuda {
                 copy(address, sent.as_ptr(), bytes)
             })?;
         }
-        if self.read(address)? == sent { Ok(address) } else { Err("the bytes came back changed".into()) }
+        if self.read(address)? == sent { Ok(address) } else { Err(CudaError::ChangedBytes) }
     }
 
     fn read(&self, address: u64) -> Result<Vec<u32>> {
@@ -133,15 +148,12 @@ impl Cuda {
 
     /// # Safety
     /// `F` must be the signature of the function with that name.
-    unsafe fn call<F>(&self, name: &str, call: impl FnOnce(&F) -> c_int) -> Result<()> {
+    unsafe fn call<F>(&self, name: &'static str, call: impl FnOnce(&F) -> c_int) -> Result<()> {
         // SAFETY: the caller vouches for the signature.
-        let function: Symbol<F> = unsafe { self.0.get(name.as_bytes()) }.map_err(|error| error.to_string())?;
+        let function: Symbol<F> = unsafe { self.0.get(name.as_bytes()) }?;
         match call(&function) {
             0 => Ok(()),
-            code => Err(format!(
-                "{name} gave CUDA error {code}, {}",
-                self.error_name(code).unwrap_or("which has no name".into())
-            )),
+            code => Err(CudaError::Call { function: name, code, name: self.error_name(code) }),
         }
     }
 

@@ -23,7 +23,8 @@ const RESOURCES: [(&str, Amount); 5] = [
 ];
 
 pub(crate) fn of(gpu: &GpuFacts) -> (Vec<Cut>, Counters) {
-    let (mut cuts, mut counters) = (Vec::new(), Counters::new());
+    let mut cuts = Vec::new();
+    let mut counters = Counters::new();
     let scarce: Vec<_> = RESOURCES.into_iter().filter(|(_, amount)| can_run_out(gpu, *amount)).collect();
     for (profile, instances) in &gpu.mig_profiles {
         let name = name(gpu, profile);
@@ -68,7 +69,8 @@ fn can_run_out(gpu: &GpuFacts, amount: Amount) -> bool {
     let available = profiles().map(amount).max().unwrap_or(0);
     let accelerators = profiles().map(|profile| profile.engines.optical_flow).max().unwrap_or(0);
 
-    // For each memory slice: the pairs of that amount and of accelerators that instances before it can use together.
+    // Entry N lists what the instances that fit in the first N memory slices can use together. Each total is a pair of
+    // the amount in question and the number of accelerators.
     let mut before = vec![BTreeSet::from([(0_u32, 0_u32)])];
     for end in 1..=MAX_MEMORY_SLICES {
         let mut totals = before.last().cloned().unwrap_or_default();

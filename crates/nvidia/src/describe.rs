@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpudra_model::{Details, Gpu, Handle, Partition, Partitioning, PciAddress, PciFunction, Reading, Reason, Version};
+use gpudra_model::{Details, Gpu, Handle, Partition, Partitioning, PciAddress, PciFunction, Reason, Symptom, Version};
 
 use crate::{
     cuts,
@@ -52,22 +52,25 @@ fn max_partitions(facts: &GpuFacts) -> u32 {
     by_profile.max().or(facts.max_mig_devices).unwrap_or(0)
 }
 
-pub(crate) fn readings(health: &HealthFacts) -> impl Iterator<Item = Reading> + use<> {
-    let mut readings = Vec::new();
+/// Each sign of sickness is a symptom of its own, so that a policy which forgives one does not hide another.
+pub(crate) fn symptoms(health: &HealthFacts) -> Vec<Symptom> {
+    let mut symptoms = Vec::new();
     if health.remap_failed {
-        readings.push(Reading::Fault(Reason::RowRemapFailed, "it has no spare row for failing memory"));
+        symptoms.push(Symptom::Fault(Reason::RowRemapFailed, "it has no spare row for failing memory"));
     }
     if health.remap_pending || health.retirement_pending {
-        readings.push(Reading::Fault(Reason::ResetRequired, "a repair of its memory waits for a reset"));
+        symptoms.push(Symptom::Fault(Reason::ResetRequired, "a repair of its memory waits for a reset"));
     }
     if let Some(cause) = recovery(health.recovery_action) {
-        readings.push(Reading::Fault(Reason::ResetRequired, cause));
+        symptoms.push(Symptom::RecoveryRequest(cause));
     }
     if let Some(cause) = fabric_trouble(health.fabric) {
-        readings.push(Reading::Fault(Reason::FabricNotReady, cause));
+        symptoms.push(Symptom::Fault(Reason::FabricNotReady, cause));
     }
-    readings.extend(health.uncorrected_errors.map(Reading::ErrorsSinceReset));
-    readings.into_iter()
+    if let Some(count) = health.uncorrected_errors {
+        symptoms.push(Symptom::ErrorsSinceReset(count));
+    }
+    symptoms
 }
 
 /// The numbers are those of `nvmlDeviceGpuRecoveryAction_t` in nvml.h.
@@ -96,18 +99,23 @@ fn fabric_trouble(fabric: Fabric) -> Option<&'static str> {
 }
 
 pub(crate) fn partitions(facts: &GpuFacts) -> Option<Vec<Partition>> {
-    (facts.mig_enabled == Some(true)).then(|| {
-        let mut devices: Vec<_> = facts.mig_devices.iter().collect();
-        devices.sort_by_key(|mig| (mig.start, mig.gpu_instance, mig.compute_instance));
-        devices.into_iter().map(|mig| partition(facts, mig)).collect()
-    })
+    if facts.mig_enabled != Some(true) {
+        return None;
+    }
+    let mut devices: Vec<_> = facts.mig_devices.iter().collect();
+    devices.sort_by_key(|mig| (mig.start, mig.gpu_instance, mig.compute_instance));
+    Some(devices.into_iter().map(|mig| partition(facts, mig)).collect())
 }
 
 fn partition(gpu: &GpuFacts, mig: &MigFacts) -> Partition {
     let named = mig.name.as_deref().and_then(|name| Some(name.rsplit_once("MIG ")?.1.to_owned()));
-    // The profile's own name keeps the label equal to its cut's. Only the device's tells of a split instance.
-    let profile =
-        named.clone().filter(|name| name.contains("c.")).or_else(|| cuts::profile_at(gpu, mig.start?)).or(named);
+    // The label must equal that of the instance's cut, so the profile's name is preferred to the device's. But only the
+    // device's name shows that an instance is split into several compute instances.
+    let is_split = named.as_ref().is_some_and(|name| name.contains("c."));
+    let profile = match mig.start {
+        Some(start) if !is_split => cuts::profile_at(gpu, start).or(named),
+        _ => named,
+    };
     // The placement outlasts a reboot, which the instance's id need not.
     let place = mig.start.map_or_else(|| format!("gi{}", mig.gpu_instance), |start| start.to_string());
     let mut label = format!("{}-{place}", profile.as_deref().unwrap_or("mig"));
@@ -174,9 +182,26 @@ fn architecture(code: u32) -> Option<&'static str> {
 }
 
 fn brand(code: u32) -> Option<&'static str> {
-    const FROM_1: &str = "Quadro Tesla NVS Grid GeForce Titan NvidiaVApps NvidiaVPC NvidiaVCS NvidiaVWS \
-                          NvidiaCloudGaming QuadroRTX NvidiaRTX Nvidia GeForceRTX TitanRTX";
-    FROM_1.split(' ').nth(code.checked_sub(1)? as usize)
+    // The numbers are those of `nvmlBrandType_t` in nvml.h.
+    Some(match code {
+        1 => "Quadro",
+        2 => "Tesla",
+        3 => "NVS",
+        4 => "Grid",
+        5 => "GeForce",
+        6 => "Titan",
+        7 => "NvidiaVApps",
+        8 => "NvidiaVPC",
+        9 => "NvidiaVCS",
+        10 => "NvidiaVWS",
+        11 => "NvidiaCloudGaming",
+        12 => "QuadroRTX",
+        13 => "NvidiaRTX",
+        14 => "Nvidia",
+        15 => "GeForceRTX",
+        16 => "TitanRTX",
+        _ => return None,
+    })
 }
 
 /// NVML counts the CUDA cores of a whole GPU, and not its streaming multiprocessors.
@@ -194,6 +219,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_call_for_recovery_and_a_pending_repair_are_two_symptoms() {
+        let health = HealthFacts { remap_pending: true, recovery_action: 1, ..HealthFacts::default() };
+        let found = symptoms(&health);
+        assert!(
+            matches!(found[..], [Symptom::Fault(Reason::ResetRequired, _), Symptom::RecoveryRequest(_)]),
+            "{found:?}"
+        );
+    }
+
+    #[test]
     fn bridged_pairs_are_separate_groups_and_a_chain_is_one() {
         let address = |bus| PciAddress { domain: 0, bus, device: 0, function: 0 };
         let links: Vec<(_, BTreeSet<_>)> =
@@ -202,7 +237,8 @@ mod tests {
                 .map(|(gpu, peers)| (address(gpu), peers.into_iter().map(|bus| NvlinkEnd::Gpu(address(bus))).collect()))
                 .collect();
         let groups = link_groups(links.iter().map(|(gpu, ends)| (*gpu, ends)));
-        let (first, second) = (Some("nvlink-0000:01:00.0"), Some("nvlink-0000:03:00.0"));
+        let first = Some("nvlink-0000:01:00.0");
+        let second = Some("nvlink-0000:03:00.0");
         let found: Vec<_> = (1..=7).map(|bus| groups.get(&address(bus)).map(String::as_str)).collect();
         assert_eq!(found, [first, first, second, second, second, second, None]);
     }

@@ -1,7 +1,9 @@
 //! Loads the kernel modules that a host leaves until a program first needs them. A container cannot do that itself.
 
 use std::{
-    env, fs,
+    env,
+    fmt::Display,
+    fs, io,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::Command,
@@ -9,19 +11,34 @@ use std::{
 };
 
 use gpudra_host::{Host, replace_file, sysfs};
-use gpudra_model::{Problem, Reason};
+use gpudra_model::{Problem, Reason, cause_chain};
 
 use crate::{
     installation::{Installation, PROGRAM_FOLDERS},
     nodes::{FRONTEND, UVM},
-    subprocess,
+    subprocess::{self, RunError},
 };
 
 /// Below the host root, and gone after a reboot. It tells `doctor`, which loads nothing, why a module is not loaded.
 const FAILURES: &str = "/run/gpudra/modules";
 /// A host that has no nvidia-modeset seldom gets one.
 const MODESET_RETRY: Duration = Duration::from_secs(600);
-const NO_LOADER: &str = "the host has neither nvidia-modprobe nor modprobe";
+
+#[derive(Debug, thiserror::Error)]
+enum LoadError {
+    #[error("the host has neither nvidia-modprobe nor modprobe")]
+    NoLoader,
+    #[error("{}", .0.iter().map(|failure| cause_chain(failure)).collect::<Vec<_>>().join("; "))]
+    EachLoaderFailed(Vec<LoaderError>),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum LoaderError {
+    #[error("{loader} did not load it")]
+    Failed { loader: String, source: RunError },
+    #[error("{loader} did not load it: it reports success")]
+    HadNoEffect { loader: String },
+}
 
 struct Module {
     name: &'static str,
@@ -50,7 +67,7 @@ pub(crate) fn ensure_loaded(driver: &Installation) -> Result<(), Problem> {
     if host.is_untouched() {
         return diagnose(driver);
     }
-    UNIFIED_MEMORY.load(driver).map_err(|why| without_uvm(&why))?;
+    UNIFIED_MEMORY.load(driver).map_err(without_uvm)?;
 
     let last_failure = fs::metadata(MODESET.failure_file(host)).and_then(|file| file.modified()).ok();
     let is_due = last_failure.and_then(|time| time.elapsed().ok()).is_none_or(|age| age > MODESET_RETRY);
@@ -58,26 +75,33 @@ pub(crate) fn ensure_loaded(driver: &Installation) -> Result<(), Problem> {
         if last_failure.is_none() {
             tracing::info!("containers get no /dev/nvidia-modeset, which only graphics need: {why}");
         }
-        let _ = fs::write(MODESET.failure_file(host), why);
+        // The file's age says when to try again, so it is written even if its text is the same.
+        if let Err(error) = fs::write(MODESET.failure_file(host), why.to_string()) {
+            tracing::debug!("cannot note when nvidia-modeset was last tried: {error}");
+        }
     }
     Ok(())
 }
 
+pub(crate) fn is_uvm_loaded(host: &Host) -> bool {
+    (UNIFIED_MEMORY.is_loaded)(host)
+}
+
 fn diagnose(driver: &Installation) -> Result<(), Problem> {
     let host = &driver.tree.host;
-    if (UNIFIED_MEMORY.is_loaded)(host) {
+    if is_uvm_loaded(host) {
         return Ok(());
     }
     if let Some(why) = sysfs::text(UNIFIED_MEMORY.failure_file(host)) {
-        return Err(without_uvm(&why));
+        return Err(without_uvm(why));
     }
     let loaders = UNIFIED_MEMORY.loaders(driver);
-    let loader = loaders.first().ok_or_else(|| without_uvm(NO_LOADER))?;
+    let loader = loaders.first().ok_or_else(|| without_uvm(LoadError::NoLoader))?;
     let cause = format!("the nvidia-uvm module is not loaded yet; `gpudra run` loads it with {}", loader.name());
     Err(Problem::new(Reason::DeviceNodeNotCreated, cause))
 }
 
-fn without_uvm(why: &str) -> Problem {
+fn without_uvm(why: impl Display) -> Problem {
     Problem::new(Reason::DeviceNodeMissing, format!("the nvidia-uvm module cannot be loaded: {why}"))
 }
 
@@ -86,17 +110,22 @@ impl Module {
         host.local(FAILURES).join(self.name)
     }
 
-    fn load(&self, driver: &Installation) -> Result<(), String> {
+    fn load(&self, driver: &Installation) -> Result<(), LoadError> {
         let failure_file = self.failure_file(&driver.tree.host);
         let outcome = self.try_each_loader(driver);
-        let _ = match &outcome {
-            Ok(()) => fs::remove_file(failure_file),
-            Err(why) => replace_file(&failure_file, why.as_bytes(), 0o644),
+        let noted = match &outcome {
+            Ok(()) => fs::remove_file(&failure_file),
+            Err(why) => replace_file(&failure_file, why.to_string().as_bytes(), 0o644),
         };
+        if let Err(error) = noted
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            tracing::debug!("cannot update {}, which `doctor` reads: {error}", failure_file.display());
+        }
         outcome
     }
 
-    fn try_each_loader(&self, driver: &Installation) -> Result<(), String> {
+    fn try_each_loader(&self, driver: &Installation) -> Result<(), LoadError> {
         let host = &driver.tree.host;
         if (self.is_loaded)(host) {
             return Ok(());
@@ -104,15 +133,17 @@ impl Module {
         let mut failures = Vec::new();
         for loader in self.loaders(driver) {
             let outcome = loader.run();
-            // The kernel has the last word: nvidia-modprobe also fails when it only could not make a node.
+            // The exit status does not decide, because nvidia-modprobe also fails when it only could not make a node.
             if (self.is_loaded)(host) {
                 tracing::info!("loaded the {} module with {}", self.name, loader.name());
                 return Ok(());
             }
-            let why = outcome.err().unwrap_or_else(|| "it reports success".into());
-            failures.push(format!("{} did not load it: {}", loader.name(), why.trim()));
+            failures.push(match outcome {
+                Ok(()) => LoaderError::HadNoEffect { loader: loader.name() },
+                Err(source) => LoaderError::Failed { loader: loader.name(), source },
+            });
         }
-        Err(if failures.is_empty() { NO_LOADER.into() } else { failures.join("; ") })
+        Err(if failures.is_empty() { LoadError::NoLoader } else { LoadError::EachLoaderFailed(failures) })
     }
 
     /// A driver container has the modules in its own tree, so its programs come before the host's.
@@ -161,13 +192,13 @@ impl Loader {
         format!("`{} {}`", self.root.on_node(&self.program).display(), self.arguments.join(" "))
     }
 
-    fn run(&self) -> Result<(), String> {
+    fn run(&self) -> Result<(), RunError> {
         let mut command = self.command(&self.program);
         enter(&mut command, self.root.local("/"));
         match subprocess::run(&mut command, "") {
             // The tree may have no C library to run it, and only root may enter it. nvidia-modprobe is setuid root and
             // asks the kernel for its modprobe, so it can also work from outside.
-            Err(why) if !self.needs_chroot && why.starts_with("cannot run") => {
+            Err(RunError::Start { .. }) if !self.needs_chroot => {
                 subprocess::run(&mut self.command(&self.root.local(&self.program)), "").map(drop)
             }
             outcome => outcome.map(drop),

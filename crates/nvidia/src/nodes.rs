@@ -9,7 +9,7 @@ use gpudra_host::{
     DeviceNumber, Host, Majors, NodeRules,
     sysfs::{self, Fields},
 };
-use gpudra_model::{Device, DeviceNode, Handle, Problem, Reason};
+use gpudra_model::{Device, DeviceNode, Handle, PciAddress, Problem, Reason};
 
 /// The names by which `/proc/devices` lists the driver's majors.
 pub(crate) const FRONTEND: &[&str] = &["nvidia", "nvidia-frontend"];
@@ -73,7 +73,19 @@ fn rules_in(fields: &Fields, usual_mode: u32) -> NodeRules {
 
 /// `dev_root` is the tree whose `/dev` has the nodes: a driver container keeps its own.
 pub(crate) fn device_nodes(host: &Host, dev_root: &Host, device: &Device) -> Result<Vec<DeviceNode>, Problem> {
-    let Some(Handle::Nvidia { minor: Some(minor) } | Handle::Mig { minor: Some(minor), .. }) = device.handle else {
+    let profile = device.attributes.get("profile").map(ToString::to_string).unwrap_or_default();
+    nodes_of(host, dev_root, device.gpu, device.handle.as_ref(), &profile)
+}
+
+/// `profile` is empty for a whole GPU.
+fn nodes_of(
+    host: &Host,
+    dev_root: &Host,
+    gpu: PciAddress,
+    handle: Option<&Handle>,
+    profile: &str,
+) -> Result<Vec<DeviceNode>, Problem> {
+    let Some(&(Handle::Nvidia { minor: Some(minor) } | Handle::Mig { minor: Some(minor), .. })) = handle else {
         return Err(missing("neither NVML nor /proc/driver/nvidia says which /dev/nvidia* is its own".into()));
     };
     let rules = frontend_rules(host);
@@ -81,13 +93,13 @@ pub(crate) fn device_nodes(host: &Host, dev_root: &Host, device: &Device) -> Res
     wanted.extend(Node::shared(rules));
 
     let mut has_graphics = true;
-    if let Some(Handle::Mig { gpu_instance, compute_instance, .. }) = device.handle {
+    if let Some(Handle::Mig { gpu_instance, compute_instance, .. }) = handle {
         let instance = format!("/proc/driver/nvidia/capabilities/gpu{minor}/mig/gi{gpu_instance}");
         for access in [format!("{instance}/access"), format!("{instance}/ci{compute_instance}/access")] {
             let capability = Node::capability(&host.local(&access));
             wanted.push(capability.ok_or_else(|| missing(format!("{access} names no device file")))?);
         }
-        has_graphics = device.attributes.get("profile").is_some_and(|profile| profile.to_string().contains("gfx"));
+        has_graphics = profile.contains("gfx");
     }
     // A headless host may not have the modules for graphics.
     if has_graphics && host.local("/sys/module/nvidia_modeset").exists() {
@@ -97,7 +109,7 @@ pub(crate) fn device_nodes(host: &Host, dev_root: &Host, device: &Device) -> Res
     let majors = host.char_majors();
     let mut nodes = wanted.iter().map(|node| provide(host, dev_root, &majors, node)).collect::<Result<Vec<_>, _>>()?;
     if has_graphics {
-        let drm = sysfs::names(host.local(format!("/sys/bus/pci/devices/{}/drm", device.gpu)));
+        let drm = sysfs::names(host.local(format!("/sys/bus/pci/devices/{gpu}/drm")));
         nodes.extend(drm.iter().filter_map(|name| host.dri_node(name).ok()));
     }
     Ok(nodes)
@@ -184,29 +196,9 @@ fn instance_access_files(host: &Host) -> Vec<PathBuf> {
 mod tests {
     use std::fs;
 
-    use gpudra_model::{Cluster, Gpu, HealthLog, Inputs, Partition, PciFunction, Policy, Survey, Vendor};
-
     use super::*;
 
     /// No simulated GPU has a profile with graphics.
-    fn mig_device(profile: &str) -> Device {
-        let pci = PciFunction::new("0000:17:00.0".parse().unwrap(), Vendor::Nvidia, 0x2bb5);
-        let partition = Partition {
-            label: format!("{profile}-0"),
-            profile: Some(profile.into()),
-            uuid: None,
-            address: None,
-            memory: None,
-            compute_units: None,
-            handle: Handle::Mig { minor: Some(0), gpu_instance: 1, compute_instance: 0 },
-        };
-        let gpu = Gpu { partitions: Some(vec![partition]), ..Gpu::new(pci.clone(), Handle::Nvidia { minor: Some(0) }) };
-        let mut inputs = Inputs::new("boot", HealthLog::default(), Some(Policy::default()));
-        inputs.set_cluster(Cluster::default());
-        inputs.set_survey(Vendor::Nvidia, Survey { present: vec![pci], gpus: vec![gpu], ..Survey::default() });
-        inputs.inventory().devices.remove(0)
-    }
-
     #[test]
     fn only_a_mig_instance_with_graphics_gets_the_drm_nodes() {
         let dir = tempfile::tempdir().unwrap();
@@ -226,8 +218,10 @@ mod tests {
             fs::write(path, text).unwrap();
         }
         let host = Host::new(dir.path(), "/");
+        let gpu = "0000:17:00.0".parse().unwrap();
+        let handle = Handle::Mig { minor: Some(0), gpu_instance: 1, compute_instance: 0 };
         for (profile, expected) in [("1g.24gb+gfx", true), ("1g.24gb+me", false), ("1g.24gb", false)] {
-            let nodes = device_nodes(&host, &host, &mig_device(profile)).unwrap();
+            let nodes = nodes_of(&host, &host, gpu, Some(&handle), profile).unwrap();
             let has = |path: &str| nodes.iter().any(|node| node.container_path == Path::new(path));
             assert!(has("/dev/nvidia-caps/nvidia-cap13"), "{profile}");
             assert_eq!(has("/dev/dri/renderD128"), expected, "{profile}");

@@ -1,38 +1,33 @@
 //! What containers need of a host beyond a GPU that answers: the driver's libraries, and its other kernel modules.
 
-use gpudra_model::{Problem, Reading, Reason, Survey};
+use gpudra_model::{Findings, Problem};
 
 use crate::{driver_files::driver_files, installation::Installation, modules};
 
-const WITHOUT_UVM: &str = "the nvidia-uvm module is not loaded, so there is no /dev/nvidia-uvm";
-
-/// Adds the driver's files to `survey`, or withholds its GPUs if containers could not use them.
-///
-/// `nvml_version` stands in where the names of the driver's files have no version.
-pub(crate) fn complete(driver: &Installation, nvml_version: Option<&str>, survey: &mut Survey) {
-    match driver_files(driver, driver.version.as_deref().or(nvml_version)) {
-        Ok(files) => survey.driver_files = files,
-        Err(problem) => return withhold(survey, problem),
-    }
-    if survey.gpus.is_empty() {
-        return;
-    }
-    let Err(problem) = modules::ensure_loaded(driver) else { return };
-    if !problem.reason.is_notice() {
-        // As a reading it leaves the GPUs in reach, so a claim can be prepared as soon as anybody has loaded the module.
-        let fault = Reading::Fault(Reason::DeviceNodeMissing, WITHOUT_UVM);
-        survey.readings.extend(survey.gpus.iter().map(|gpu| (gpu.pci.address, fault.clone())));
-    }
-    survey.problems.push(problem);
+/// Whether containers could use the driver's GPUs.
+pub(crate) enum Readiness {
+    Ready,
+    /// A library may be away for the length of an upgrade. That withholds the GPUs, and is no fault of theirs.
+    LibraryMissing(Problem),
+    /// The nvidia-uvm module cannot be loaded.
+    UvmMissing,
 }
 
-/// A library may be away for the length of an upgrade. A reading of the GPUs' health could evict the pods that run.
-fn withhold(survey: &mut Survey, problem: Problem) {
-    if survey.gpus.is_empty() {
-        survey.problems.push(problem);
-        return;
+/// Adds the driver's files to `findings`. `nvml_version` stands in where the names of those files have no version.
+pub(crate) fn find_files(driver: &Installation, nvml_version: Option<&str>, findings: &mut Findings) -> Readiness {
+    match driver_files(driver, driver.version.as_deref().or(nvml_version)) {
+        Ok(files) => {
+            findings.driver_files = files;
+            Readiness::Ready
+        }
+        Err(problem) => Readiness::LibraryMissing(problem),
     }
-    for gpu in survey.gpus.drain(..) {
-        survey.problems.push(problem.clone().on(gpu.pci.address));
-    }
+}
+
+/// Loads the modules that are missing, and adds to `findings` why one cannot be.
+pub(crate) fn load_modules(driver: &Installation, findings: &mut Findings) -> Readiness {
+    let Err(problem) = modules::ensure_loaded(driver) else { return Readiness::Ready };
+    let readiness = if problem.reason.is_notice() { Readiness::Ready } else { Readiness::UvmMissing };
+    findings.problems.push(problem);
+    readiness
 }

@@ -1,42 +1,86 @@
+//! Runs the driver's programs, which talk to GPUs and so may hang.
+
 use std::{
-    io::{Read, Write},
-    process::{Command, Stdio},
+    io::{self, Read, Write},
+    process::{Child, Command, ExitStatus, Stdio},
     thread,
     time::{Duration, Instant},
 };
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
+const POLL_PERIOD: Duration = Duration::from_millis(10);
 
-/// Runs a program that talks to a GPU, and so may hang. Gives the little that it prints.
-pub(crate) fn run(command: &mut Command, input: &str) -> Result<String, String> {
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RunError {
+    #[error("cannot run {program}")]
+    Start { program: String, source: io::Error },
+    #[error("cannot get the answer of {program}")]
+    Read { program: String, source: io::Error },
+    #[error("{program} gave no answer for {} s", .limit.as_secs())]
+    TimedOut { program: String, limit: Duration },
+    #[error("{} ({status})", .output.trim())]
+    Failed { output: String, status: ExitStatus },
+}
+
+/// Gives what the program prints, which must be little enough to fit in a pipe.
+pub(crate) fn run(command: &mut Command, input: &str) -> Result<String, RunError> {
     run_within(TIME_LIMIT, command, input)
 }
 
-pub(crate) fn run_within(limit: Duration, command: &mut Command, input: &str) -> Result<String, String> {
-    let name = command.get_program().to_string_lossy().into_owned();
-    let (mut output, writer) = std::io::pipe().map_err(|error| error.to_string())?;
-    let errors = writer.try_clone().map_err(|error| error.to_string())?;
-    let child = command.stdin(Stdio::piped()).stdout(writer).stderr(errors).spawn();
-    // Closes our ends of the pipe.
-    command.stdout(Stdio::null()).stderr(Stdio::null());
-    let mut child = child.map_err(|error| format!("cannot run {name}: {error}"))?;
-    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+pub(crate) fn run_within(limit: Duration, command: &mut Command, input: &str) -> Result<String, RunError> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let (mut child, mut pipe) =
+        start(command).map_err(|source| RunError::Start { program: program.clone(), source })?;
+    if let Some(mut stdin) = child.stdin.take() {
+        // This fails if the program has ended already, and then its status and its output say why.
+        let _ = stdin.write_all(input.as_bytes());
+    }
 
-    let Some(status) = wait_for(limit, || child.try_wait().ok()?) else {
-        let _ = child.kill();
-        let _ = thread::Builder::new().spawn(move || child.wait());
-        return Err(format!("{name} gave no answer for {} s", limit.as_secs()));
+    let Some(status) = wait_for(limit, || child.try_wait().transpose()) else {
+        kill(child, ());
+        return Err(RunError::TimedOut { program, limit });
     };
-    let mut text = String::new();
-    let _ = output.read_to_string(&mut text);
-    if status.success() { Ok(text) } else { Err(format!("{} ({status})", text.trim())) }
+    let unreadable = |source| RunError::Read { program: program.clone(), source };
+    let status = status.map_err(unreadable)?;
+    let mut bytes = Vec::new();
+    pipe.read_to_end(&mut bytes).map_err(unreadable)?;
+    let output = String::from_utf8_lossy(&bytes).into_owned();
+    if status.success() { Ok(output) } else { Err(RunError::Failed { output, status }) }
 }
 
+/// Both the program's output and its errors go to the one pipe that this gives.
+fn start(command: &mut Command) -> io::Result<(Child, io::PipeReader)> {
+    let (reader, writer) = io::pipe()?;
+    let child = command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer).spawn();
+    // The command still has our copies of the writing end, and the pipe ends only once they are closed.
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    Ok((child?, reader))
+}
+
+/// Kills a process, and returns at once. `until_ended` is dropped when the process has gone.
+///
+/// A process that is stuck inside the kernel may never end, so another thread waits for it.
+pub(crate) fn kill(mut child: Child, until_ended: impl Send + 'static) {
+    let id = child.id();
+    let warn = move |error: io::Error| tracing::warn!("process {id} may be left behind: {error}");
+    child.kill().unwrap_or_else(warn);
+    let reaper = thread::Builder::new().spawn(move || {
+        if let Err(error) = child.wait() {
+            warn(error);
+        }
+        drop(until_ended);
+    });
+    if let Err(error) = reaper {
+        warn(error);
+    }
+}
+
+/// Looks again and again until there is something to see, or until `limit` has passed.
 pub(crate) fn wait_for<T>(limit: Duration, mut look: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
         match look() {
-            None if start.elapsed() < limit => thread::sleep(Duration::from_millis(10)),
+            None if start.elapsed() < limit => thread::sleep(POLL_PERIOD),
             seen => return seen,
         }
     }

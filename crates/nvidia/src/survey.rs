@@ -1,20 +1,23 @@
-//! Asks NVML about the GPUs that the PCI bus has.
+//! Asks NVML about all the GPUs that the PCI bus has.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use gpudra_host::{Host, sysfs::Fields};
-use gpudra_model::{Gpu, PciAddress, PciFunction, Problem, Reason, Survey, Vendor};
+use gpudra_model::{Attention, Findings, Observation, PciAddress, PciFunction, Problem, Reason, Vendor};
 
 use crate::{
-    aside::Aside,
-    describe,
-    installation::{Installation, kernel_module_version},
-    mps, nodes,
-    nvml::{ComputeMode, NvmlError},
-    serving,
-    session::{Scope, Session, Sessions},
+    connection::Connection,
+    installation::Installation,
+    nodes,
+    overview::{Links, Overview},
+    serving::{self, Readiness},
+    session::Session,
     unsupported,
-    worker::{GpuFacts, Inspect, Locate, Start, SystemFacts},
+    verdict::{self, Verdict},
+    worker::{CallError, DescribeSystem, Locate, SystemFacts},
 };
 
 /// No machine has more. It bounds what a confused library can make us do.
@@ -30,163 +33,164 @@ const INIT_LIMIT: Duration = Duration::from_secs(900);
 
 pub(crate) type Functions = BTreeMap<PciAddress, PciFunction>;
 
-pub(crate) struct Inquiry<'a> {
-    pub(crate) host: &'a Host,
-    pub(crate) sessions: &'a Sessions,
-    pub(crate) wanted: &'a dyn Fn(&PciFunction) -> bool,
-    pub(crate) aside: &'a Aside,
-    /// No later survey will come, so this one sees a slow init through.
-    pub(crate) is_the_only_one: bool,
+/// Whom the surveys are for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Audience {
+    /// It surveys again and again, so a slow init can be left to a later survey.
+    Daemon,
+    /// A command surveys once, and sees a slow init through.
+    Person,
 }
 
-impl Inquiry<'_> {
-    /// Adds NVML's word on `gpus` to `survey`. An error holds for all of them.
-    pub(crate) fn run(&self, driver: Installation, mut gpus: Functions, survey: &mut Survey) -> Result<(), Problem> {
-        let previous = self.sessions.main();
-        nodes::make_nodes_for_nvml(self.host);
-        let driven = survey.present.iter().filter(|pci| pci.driver.as_deref() == Some("nvidia"));
-        let machine = Scope::new(self.host, driver.clone(), driven.map(|pci| pci.address).collect());
-        self.sessions.end_unless_on(&machine);
-        let mut answers = self.aside.survey(self.host, self.sessions, &machine, &gpus.keys().copied().collect());
+pub(crate) struct Survey<'a> {
+    pub(crate) connection: &'a Connection,
+    pub(crate) driver: &'a Installation,
+    pub(crate) attention: &'a dyn Fn(&PciFunction) -> Attention,
+    pub(crate) audience: Audience,
+}
 
-        let open = gpus.keys().copied().filter(|gpu| !answers.contains_key(gpu)).collect();
-        let scope = machine.opening(self.host, &open);
-        let session = self.sessions.main_for(scope).map_err(|error| self.give_up(&driver, &error))?;
+impl Survey<'_> {
+    /// Adds an observation of each of `gpus` to `findings`. An error holds for all of them.
+    ///
+    /// Where the PCI bus is hidden, the GPUs that NVML lists are added to `gpus` first.
+    pub(crate) fn run(&self, gpus: &mut Functions, findings: &mut Findings) -> Result<Arc<Overview>, Problem> {
+        let main = self.connection.workers.main();
+        let earlier_problems = findings.problems.len();
+        let outcome = self.run_once(gpus, findings);
+        if !main.is_some_and(|main| main.worker.has_ended()) {
+            return outcome;
+        }
+        // Asking again at once keeps the GPUs from being out until the next survey.
+        tracing::warn!("the NVML worker has ended in the middle of a survey, so a new one is asked");
+        self.connection.workers.end_main();
+        findings.problems.truncate(earlier_problems);
+        self.run_once(gpus, findings)
+    }
+
+    fn run_once(&self, gpus: &mut Functions, findings: &mut Findings) -> Result<Arc<Overview>, Problem> {
+        let workers = &self.connection.workers;
+        nodes::make_nodes_for_nvml(&workers.host);
+        let previous = workers.main();
+        if previous.is_none() {
+            self.connection.forget_settings();
+        }
+
+        let brief = gpus.values().filter(|pci| (self.attention)(pci) == Attention::Brief);
+        let mut verdicts = self.connection.aside.survey(workers, &brief.map(|pci| pci.address).collect());
+        let open = gpus.keys().copied().filter(|gpu| !verdicts.contains_key(gpu)).collect();
+        let session = workers.main_for(&open).map_err(|error| self.give_up(&error))?;
         self.await_init(&session)?;
-        let system = session.worker.ask(Start {}).map_err(|error| self.give_up(&driver, &error))?;
-        if !self.host.shows_pci_bus() {
-            gpus.extend(self.locate(&session, &system, survey));
+        let system = session.worker.ask(DescribeSystem {}).map_err(|error| self.give_up(&error))?;
+        if !workers.host.shows_pci_bus() {
+            gpus.extend(self.locate(&session, &system, findings));
         }
 
-        // Such a GPU is on its way back, and the worker that will open it has not taken over yet.
-        for (gpu, _) in gpus.extract_if(.., |gpu, _| session.scope.hides(*gpu) && !answers.contains_key(gpu)) {
-            survey
-                .problems
-                .push(Problem::new(Reason::NvmlStarting, "NVML is being started again to take it in").on(gpu));
-        }
-        let served: Vec<_> = gpus.keys().copied().filter(|gpu| !answers.contains_key(gpu)).collect();
-        let inspected = session.worker.ask_all(served.iter().map(|&gpu| Inspect { gpu }));
-        if session.time_in_use() > SECOND_CHANCE && inspected.iter().any(Result::is_err) {
-            session.worker.retire();
-        }
-        answers.extend(served.into_iter().zip(inspected));
+        let served = self.ask_main_worker(&session, gpus, &mut verdicts)?;
         if let Some(previous) = previous {
-            self.sessions.dismiss(previous);
+            workers.dismiss(previous);
         }
 
-        let links = answers.iter().filter_map(|(&gpu, facts)| Some((gpu, &facts.as_ref().ok()?.nvlinks)));
-        let mut link_groups = describe::link_groups(links);
-        for (pci, (address, facts)) in gpus.into_values().zip(answers) {
-            match facts {
-                // What it shows is about to change, and nothing may be concluded from it.
-                Ok(_) if session.worker.is_still_changing(address) => {
-                    let problem = Problem::new(Reason::GpuUnresponsive, "a change to it has not finished");
-                    survey.problems.push(problem.on(address));
-                }
-                Ok(facts) => {
-                    self.sessions.remember(address, &facts);
-                    survey.readings.extend(describe::readings(&facts.health).map(|reading| (address, reading)));
-                    survey.problems.extend(self.restriction(address, &facts));
-                    survey.gpus.push(self.describe(pci, &system, facts, link_groups.remove(&address)));
-                }
-                Err(error) => survey.problems.push(unresponsive(&error).on(address)),
+        // A worker that is about to be replaced may still count a GPU that has gone.
+        if session.scope.has_same_gpus(&workers.gpus()) {
+            unsupported::check_count(system.gpu_count, findings);
+        }
+        let readiness = self.check_host(&system, &verdicts, findings);
+        // The last facts count, so that a GPU which does not answer for a moment renames no group.
+        let ends = gpus.keys().filter_map(|&gpu| workers.last_facts(gpu, |facts| (gpu, facts.nvlinks.clone())));
+        let links = Links::new(ends.collect());
+        let overview = Overview { driver: self.driver.clone(), system, readiness, links, served };
+        for pci in gpus.values() {
+            if let Some(verdict) = verdicts.remove(&pci.address) {
+                findings.add(pci.clone(), overview.observation(pci, verdict));
             }
         }
+        Ok(Arc::new(overview))
+    }
 
-        unsupported::check_count(system.gpu_count, survey);
-        serving::complete(&driver, system.driver_version.as_deref(), survey);
-        Ok(())
+    /// Adds a verdict for each of `gpus` that has none yet. Gives those that the worker was asked about.
+    fn ask_main_worker(
+        &self,
+        session: &Session,
+        gpus: &Functions,
+        verdicts: &mut BTreeMap<PciAddress, Verdict>,
+    ) -> Result<BTreeSet<PciAddress>, Problem> {
+        let undecided = gpus.keys().copied().filter(|gpu| !verdicts.contains_key(gpu));
+        let (hidden, served): (Vec<_>, Vec<_>) = undecided.partition(|&gpu| session.scope.lacks(gpu));
+        // Such a GPU is on its way back, and the worker that will open it has not taken over yet.
+        for gpu in hidden {
+            let problem = Problem::new(Reason::NvmlStarting, "NVML is being started again to take it in");
+            verdicts.insert(gpu, Verdict::Unknown(problem));
+        }
+
+        let found = self.connection.workers.look(session, &served).map_err(|error| self.give_up(&error))?;
+        let any_is_silent = found.values().any(|verdict| verdict.problem().is_some());
+        // A slow change is left to its own time limit, which a new worker would cut short.
+        let any_is_changing = self.connection.workers.changes.any_older_than(Duration::ZERO).is_some();
+        if session.time_in_use() > SECOND_CHANCE && any_is_silent && !any_is_changing {
+            session.worker.retire();
+        }
+        verdicts.extend(found);
+        Ok(served.into_iter().collect())
+    }
+
+    fn check_host(
+        &self,
+        system: &SystemFacts,
+        verdicts: &BTreeMap<PciAddress, Verdict>,
+        findings: &mut Findings,
+    ) -> Readiness {
+        let any_answers = verdicts.values().any(|verdict| verdict.facts().is_some());
+        let readiness = serving::find_files(self.driver, system.driver_version.as_deref(), findings);
+        match &readiness {
+            Readiness::Ready if any_answers => return serving::load_modules(self.driver, findings),
+            // Each GPU that answers is withheld with this problem. Without one, it would go unreported.
+            Readiness::LibraryMissing(problem) if !any_answers => findings.problems.push(problem.clone()),
+            _ => {}
+        }
+        readiness
     }
 
     /// An error says that the init is still under way. The worker is kept, and a later survey finds it done.
     fn await_init(&self, session: &Session) -> Result<(), Problem> {
         let expected = INIT_TIME_PER_GPU * (session.scope.open_gpus() as u32 + 1);
-        let patience = if self.is_the_only_one { expected } else { INIT_WAIT };
-        if session.worker.wait_for_init(patience.saturating_sub(session.started.elapsed())) {
+        let patience = match self.audience {
+            Audience::Daemon => INIT_WAIT,
+            Audience::Person => expected,
+        };
+        if session.wait_for_init(patience) {
             return Ok(());
         }
-        let waited = session.started.elapsed();
-        if waited < expected {
+        if session.age() < expected {
             return Err(Problem::new(Reason::NvmlStarting, "NVML is still bringing up the node's GPUs, one at a time"));
         }
-        if waited > INIT_LIMIT {
-            self.sessions.end_all();
+        if session.age() > INIT_LIMIT {
+            self.connection.workers.end_main();
         }
-        Err(self.library_problem(&session.scope.driver, &NvmlError::Hung(expected.as_secs())))
+        Err(verdict::library_problem(self.driver, &CallError::Hung(expected)))
     }
 
-    /// The wanted GPUs in NVML's own list, which is all there is where the PCI bus is hidden.
-    fn locate(&self, session: &Session, system: &SystemFacts, survey: &mut Survey) -> Functions {
+    /// The GPUs to look at in NVML's own list, which is all there is where the PCI bus is hidden.
+    fn locate(&self, session: &Session, system: &SystemFacts, findings: &mut Findings) -> Functions {
         let mut gpus = Functions::new();
         for location in session.worker.ask_all((0..system.gpu_count.min(MAX_GPUS)).map(|index| Locate { index })) {
             match location {
                 Ok(location) => {
                     let function = PciFunction::new(location.address, Vendor::Nvidia, location.device_id);
-                    survey.present.push(function.clone());
-                    if (self.wanted)(&function) {
+                    findings.add(function.clone(), Observation::Untouched);
+                    if (self.attention)(&function) != Attention::None {
                         gpus.insert(function.address, function);
                     }
                 }
-                Err(error) => survey.problems.push(unresponsive(&error)),
+                // Without its address, the problem cannot be put down to one GPU.
+                Err(error) => findings.problems.extend(Verdict::of_error(&error).problem().cloned()),
             }
         }
         gpus
     }
 
-    /// The kernel's files fill in for what NVML does not say.
-    fn describe(&self, pci: PciFunction, system: &SystemFacts, mut facts: GpuFacts, link_group: Option<String>) -> Gpu {
-        facts.minor = facts.minor.or_else(|| nodes::minor_of(self.host, pci.address));
-        let mut gpu = describe::gpu(pci, system, &facts, link_group);
-        if gpu.integrated && gpu.memory.is_none() {
-            gpu.memory = system_memory(self.host);
-        }
-        gpu
+    /// Ends the main worker, so that the next survey starts a new one.
+    fn give_up(&self, error: &CallError) -> Problem {
+        self.connection.workers.end_main();
+        verdict::library_problem(self.driver, error)
     }
-
-    /// gpudra did not set such a mode, and so leaves it. It must not fail a GPU's second user in silence.
-    fn restriction(&self, gpu: PciAddress, facts: &GpuFacts) -> Option<Problem> {
-        let cause = match facts.compute_mode? {
-            ComputeMode::Shared => return None,
-            ComputeMode::Exclusive if mps::is_running(self.host, &gpu.unit_name(None)) => return None,
-            ComputeMode::Exclusive => {
-                "its compute mode is EXCLUSIVE_PROCESS, so CUDA refuses a second process or sharer"
-            }
-            ComputeMode::Prohibited => "its compute mode is PROHIBITED, so CUDA refuses every process",
-        };
-        Some(Problem::new(Reason::ComputeModeRestricted, cause).on(gpu))
-    }
-
-    /// The next survey starts afresh.
-    fn give_up(&self, driver: &Installation, error: &NvmlError) -> Problem {
-        self.sessions.end_all();
-        self.library_problem(driver, error)
-    }
-
-    fn library_problem(&self, driver: &Installation, error: &NvmlError) -> Problem {
-        let library = driver.root.on_node(&driver.nvml);
-        let cause = format!("{}: {error}", library.display());
-        if *error == NvmlError::DRIVER_NOT_LOADED {
-            Problem::new(Reason::KernelDriverMissing, cause)
-        } else if *error == NvmlError::VERSION_MISMATCH {
-            let kernel = kernel_module_version(self.host).unwrap_or_else(|| "unknown".into());
-            Problem::new(Reason::DriverVersionMismatch, format!("{cause}; the kernel module is {kernel}"))
-        } else {
-            Problem::new(Reason::NvmlFailed, cause)
-        }
-    }
-}
-
-/// A GPU such as GB10 has no memory of its own, and can use all of this.
-fn system_memory(host: &Host) -> Option<u64> {
-    let total: String = Fields::read(host.local("/proc/meminfo")).get("MemTotal")?;
-    total.strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
-}
-
-fn unresponsive(error: &NvmlError) -> Problem {
-    if *error == NvmlError::NOT_FOUND {
-        let cause = "it is on the PCI bus, but NVML does not list it, as when the kernel fails to bring a GPU up";
-        return Problem::new(Reason::GpuUnresponsive, cause);
-    }
-    let reason = if *error == NvmlError::RESET_REQUIRED { Reason::ResetRequired } else { Reason::GpuUnresponsive };
-    Problem::new(reason, format!("NVML: {error}"))
 }

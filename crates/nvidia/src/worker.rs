@@ -1,20 +1,23 @@
 //! NVML in a process of its own. Its calls cannot be cancelled, it cannot be reloaded in place after a driver
 //! upgrade, and its open handles pin the kernel module. Killing a process solves all three.
 //!
-//! The two sides exchange lines of JSON over a socket, which is the worker's standard input.
+//! The two sides exchange lines of JSON over a socket, which is the worker's standard input. `client` and `calls` run
+//! in the parent. `server`, `inspect`, `watches` and `hiding` run in the worker.
 
+mod calls;
 mod client;
+mod error;
+mod facts;
 mod hiding;
 mod inspect;
 mod protocol;
 mod server;
+mod watches;
 
-pub(crate) use client::Worker;
-pub(crate) use protocol::{
-    Briefing, Change, GpuChange, GpuFacts, HealthFacts, Inspect, IsComputing, Locate, Measure, MigFacts, NvlinkEnd,
-    Start, SystemFacts,
+pub(crate) use self::{
+    client::{PATIENCE, Worker},
+    error::{CallError, Refusal},
+    facts::{GpuFacts, HealthFacts, MigFacts, NvlinkEnd, SystemFacts},
+    protocol::{Briefing, Change, DescribeSystem, GpuChange, Inspect, IsComputing, Locate, Measure, ReadComputeMode},
 };
-pub use server::serve;
-
-/// The subcommand by which the running program must reach [`serve`], with the library's path after it.
-pub const WORKER_COMMAND: &str = "nvml-worker";
+pub use self::{protocol::WORKER_COMMAND, server::serve};

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{KernelState, STATE_DIR, State, Tree, hardware};
+use crate::{KernelState, STATE_DIR, State, Tree, cpu_log::logged, hardware};
 
 /// [`State`] has only public fields, so a new one would break its users. Whatever else a machine needs goes in `kernel`.
 #[derive(Clone)]
@@ -36,6 +36,10 @@ impl Simulation {
     }
 
     pub fn load(root: &Path) -> Result<Self> {
+        logged(root, || Self::read(root))
+    }
+
+    fn read(root: &Path) -> Result<Self> {
         let state = State::load(root)?;
         let path = kernel_file(root);
         let kernel: KernelFile = match fs::read(&path) {
@@ -57,9 +61,13 @@ impl Simulation {
 
     /// Changes the machine. Only the files that the change affects are written, so that edits to others survive.
     pub fn change<T>(root: &Path, change: impl FnOnce(&mut Self) -> T) -> Result<T> {
+        logged(root, || Self::rewrite(root, change))
+    }
+
+    fn rewrite<T>(root: &Path, change: impl FnOnce(&mut Self) -> T) -> Result<T> {
         let lock = State::lock(root);
         // A folder that is no machine cannot be locked either, and loading gives the better message.
-        let mut simulation = Self::load(root)?;
+        let mut simulation = Self::read(root)?;
         let _lock = lock?;
         let before = simulation.files();
         let outcome = change(&mut simulation);
@@ -74,6 +82,13 @@ impl Simulation {
     /// Its `sys`, `proc` and `dev`.
     pub fn files(&self) -> Tree {
         hardware::files_with(&self.state, &self.kernel)
+    }
+}
+
+impl State {
+    /// Changes the machine. Only the files that the change affects are written, so that edits to others survive.
+    pub fn change<T>(root: &Path, change: impl FnOnce(&mut Self) -> T) -> Result<T> {
+        Simulation::change(root, |simulation| change(&mut simulation.state))
     }
 }
 

@@ -10,11 +10,19 @@ use anyhow::{Context, Result};
 use gpudra_model::PciAddress;
 use serde::{Deserialize, Serialize};
 
-use crate::{Geometry, Gpu, Machine, Profile, Simulation};
+use crate::{Geometry, Gpu, Machine, Profile};
 
 /// The simulator's own folder within a machine's.
 pub const STATE_DIR: &str = ".sim";
 const STATE_FILE: &str = "state.json";
+/// How many ids a GPU has for its MIG instances, and how many compute slices.
+const INSTANCE_IDS: u32 = 14;
+const COMPUTE_SLICES: u32 = 7;
+
+/// Where the attributes that react to a write are stored. Their sysfs files lead there through `LIVE_LINK`, which
+/// `gpudra-sim serve` points at its FUSE mount.
+pub const LIVE_FILES: &str = ".sim/attributes";
+pub const LIVE_LINK: &str = ".sim/live";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct State {
@@ -115,11 +123,6 @@ impl State {
         })
     }
 
-    /// Changes the machine. Only the files that the change affects are written, so that edits to others survive.
-    pub fn change<T>(root: &Path, change: impl FnOnce(&mut Self) -> T) -> Result<T> {
-        Simulation::change(root, |simulation| change(&mut simulation.state))
-    }
-
     pub fn card_mut(&mut self, address: PciAddress) -> Option<&mut Card> {
         self.cards.iter_mut().find(|card| card.address == address)
     }
@@ -132,7 +135,7 @@ impl State {
         fs::rename(file.with_extension("next"), file)
     }
 
-    /// To hold from `load` to `save`.
+    /// Keeps other writers out. Hold the result from `load` until after `save`.
     pub fn lock(root: &Path) -> io::Result<File> {
         let dir = File::open(root.join(STATE_DIR))?;
         dir.lock()?;
@@ -151,7 +154,9 @@ impl State {
     /// The N of an NVIDIA card's `/dev/nvidiaN`.
     pub fn nvidia_minor(&self, card: &Card) -> u32 {
         let nvidia = self.probe_order().into_iter().filter(|other| other.spec.nvidia.is_some());
-        nvidia.take_while(|other| other.address != card.address).count() as u32 + card.mig_switches % 2 * 32
+        let position = nvidia.take_while(|other| other.address != card.address).count() as u32;
+        // Each switch of MIG changes the number, which shows up a program that remembers the old one.
+        position + card.mig_switches % 2 * 32
     }
 }
 
@@ -197,7 +202,8 @@ impl Card {
             _ => "none",
         };
         let driver = self.spec.kernel_driver.as_deref().unwrap_or(usual);
-        (driver != "none" && !self.has(Fault::Unbound) && self.is_on_bus()).then_some(driver)
+        let is_bound = driver != "none" && !self.has(Fault::Unbound) && self.is_on_bus();
+        is_bound.then_some(driver)
     }
 
     pub fn geometry(&self) -> Option<Geometry> {
@@ -206,24 +212,36 @@ impl Card {
 
     /// Creates a GPU instance if the hardware has room for it there, and gives its id.
     pub fn place(&mut self, profile: &Profile, start: u32) -> Option<u32> {
-        let (geometry, wanted) = (self.geometry()?, profile.starts.contains(&start).then(|| profile.slices_at(start))?);
-        let others: Vec<_> = self
-            .instances
-            .iter()
-            .filter_map(|other| Some((geometry.profile(other.profile_id)?, other.start)))
-            .collect();
-        let overlaps = others.iter().any(|(other, start)| other.slices_at(*start).any(|slice| wanted.contains(&slice)));
-        let alike = others.iter().filter(|(other, _)| other.id == profile.id).count() as u32;
-        let compute: u32 = others.iter().map(|(other, _)| other.compute_slices).sum();
-        if overlaps || alike >= profile.max_instances || compute + profile.compute_slices > 7 {
+        if !self.has_room(profile, start) {
             return None;
         }
-        let id = (0..14)
-            .map(|n| (self.instances_made + n) % 14 + 1)
-            .find(|&id| self.instances.iter().all(|other| other.id != id))?;
+        // Ids go round from 1 to the highest, so a new instance seldom gets the id of the one before it.
+        let mut ids = (0..INSTANCE_IDS).map(|offset| (self.instances_made + offset) % INSTANCE_IDS + 1);
+        let id = ids.find(|&id| self.instances.iter().all(|other| other.id != id))?;
         self.instances_made += 1;
         self.instances.push(Instance { id, profile_id: profile.id, start, has_compute_instance: false });
         Some(id)
+    }
+
+    fn has_room(&self, profile: &Profile, start: u32) -> bool {
+        let Some(geometry) = self.geometry() else { return false };
+        if !profile.starts.contains(&start) {
+            return false;
+        }
+        let wanted = profile.slices_at(start);
+        let mut same_profile = 0;
+        let mut compute_slices = profile.compute_slices;
+        for instance in &self.instances {
+            let Some(other) = geometry.profile(instance.profile_id) else { continue };
+            if other.slices_at(instance.start).any(|slice| wanted.contains(&slice)) {
+                return false;
+            }
+            if other.id == profile.id {
+                same_profile += 1;
+            }
+            compute_slices += other.compute_slices;
+        }
+        same_profile < profile.max_instances && compute_slices <= COMPUTE_SLICES
     }
 
     /// Stands in for a serial number.

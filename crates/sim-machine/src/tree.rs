@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fmt::Display,
-    fs::{self, File, Permissions},
+    fs::{self, Permissions},
     io,
     os::unix::fs::{PermissionsExt, chown, symlink},
     path::{Path, PathBuf},
@@ -81,13 +81,18 @@ impl Tree {
                 }
                 _ => {}
             }
-            for dir in path.ancestors().take_while(|dir| {
-                dir.iter().count() > 1 && *dir != Path::new(crate::LIVE_FILES) && !self.0.contains_key(*dir)
-            }) {
+            for dir in path.ancestors().take_while(|dir| !self.keeps_folder(dir)) {
+                // This fails for a folder that is not empty, which is to stay.
                 let _ = fs::remove_dir(root.join(dir));
             }
         }
         Ok(())
+    }
+
+    /// Whether the folder stays even when it is empty.
+    fn keeps_folder(&self, dir: &Path) -> bool {
+        let is_top_level = dir.iter().count() <= 1;
+        is_top_level || dir == Path::new(crate::LIVE_FILES) || self.0.contains_key(dir)
     }
 }
 
@@ -108,7 +113,7 @@ fn write(path: &Path, entry: &Entry) -> io::Result<()> {
             // Without root an empty file stands in, which serves everything short of a real container.
             match mknodat(CWD, &next, FileType::CharacterDevice, Mode::empty(), makedev(major, minor)) {
                 Ok(()) => chown(&next, None, group)?,
-                Err(_) => drop(File::create(&next)?),
+                Err(_) => fs::write(&next, "")?,
             }
             fs::set_permissions(&next, Permissions::from_mode(if group.is_some() { 0o660 } else { 0o666 }))?;
         }

@@ -37,7 +37,12 @@ struct Description {
 }
 
 pub(crate) fn list() -> Result<String> {
-    BUILT_IN.iter().map(|(name, _)| Ok(format!("{name:<11} {}\n", load(name)?.0.description))).collect()
+    let mut lines = String::new();
+    for (name, _) in BUILT_IN {
+        let (machine, _) = load(name)?;
+        lines += &format!("{name:<11} {}\n", machine.description);
+    }
+    Ok(lines)
 }
 
 pub(crate) fn built_in(name: &str) -> Result<&'static str> {

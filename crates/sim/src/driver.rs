@@ -115,7 +115,8 @@ pub(crate) fn files(state: &State) -> Result<Tree> {
         }
     }
     tree.literal_link(format!("{root}{lib}/gbm/nvidia-drm_gbm.so"), "../libnvidia-allocator.so.1");
-    // Real hosts have theirs here too. Whatever picks it up in place of its own cannot run.
+    // A real host has its libc in this folder too. A program that wrongly loads this empty one cannot run, which shows
+    // the mistake.
     tree.file(format!("{root}{lib}/libc.so.6"), stub_library("libc.so.6"), 0o755);
     if driver.layout == Layout::Runfile {
         let mut library = stub_library("libcuda.so.1");

@@ -23,10 +23,10 @@ const KINDS: [(&str, Fault); 12] = [
 ];
 
 pub(crate) fn kinds() -> String {
-    format!(
-        "One of {}, xid-N and fail-NVML_FUNCTION",
-        [&KINDS.map(|(name, _)| name)[..], &drm::KINDS, &nvidia::KINDS.map(|(name, _)| name)].concat().join(", ")
-    )
+    let mut names = Vec::from(KINDS.map(|(name, _)| name));
+    names.extend(drm::KINDS);
+    names.extend(nvidia::KINDS.map(|(name, _)| name));
+    format!("One of {}, xid-N and fail-NVML_FUNCTION", names.join(", "))
 }
 
 pub(crate) fn inject(simulation: &mut Simulation, address: PciAddress, kind: &str) -> Result<()> {
@@ -52,10 +52,12 @@ pub(crate) fn inject(simulation: &mut Simulation, address: PciAddress, kind: &st
         (_, Some(&(_, fault))) => (Some(fault), None),
         _ => bail!("{kind:?} is no kind of fault. {}", kinds()),
     };
-    let (nvidia, amd) = (card.spec.nvidia.as_ref(), card.spec.amd.as_ref());
+    let nvidia = card.spec.nvidia.as_ref();
+    let amd = card.spec.amd.as_ref();
     let possible = match fault {
         _ if xid.is_some() => nvidia.is_some(),
         Some(Fault::Lost | Fault::Removed | Fault::Unbound | Fault::Busy) => true,
+        Some(Fault::Slow) => nvidia.is_some() || amd.is_some(),
         Some(Fault::Wedged) => card.kernel_driver() == Some("xe"),
         Some(Fault::Ecc) => nvidia.is_some_and(|gpu| gpu.ecc) || amd.is_some_and(|gpu| !gpu.apu),
         Some(Fault::RemapPending | Fault::RemapFailed) => nvidia.is_some_and(|gpu| gpu.ecc),
@@ -63,7 +65,9 @@ pub(crate) fn inject(simulation: &mut Simulation, address: PciAddress, kind: &st
     };
     ensure!(possible, "the card at {address} cannot have the fault {kind}; `lost` works on any");
     card.faults.extend(fault);
-    state.xids.extend(xid.map(|xid| (address, xid)));
+    if let Some(xid) = xid {
+        state.xids.push((address, xid));
+    }
     Ok(())
 }
 

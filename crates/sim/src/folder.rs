@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use gpudra_sim_machine::{KernelState, Machine, STATE_DIR, Simulation, State, Tree};
+use gpudra_sim_machine::{Card, KernelState, Machine, STATE_DIR, Simulation, State, Tree};
 
 use crate::{
     driver,
@@ -57,23 +57,45 @@ pub(crate) fn reboot(dir: &Path) -> Result<()> {
 /// What has been done to each card, one line each.
 pub(crate) fn status(dir: &Path) -> Result<String> {
     let simulation = Simulation::load(dir)?;
-    let line = |card: &gpudra_sim_machine::Card| {
-        let instance = |instance: &gpudra_sim_machine::Instance| {
-            let profile = card.geometry().and_then(|geometry| geometry.profile(instance.profile_id));
-            format!("{}@{}", profile.map_or("?", |profile| profile.name), instance.start)
-        };
-        let mut words: Vec<_> = card.instances.iter().map(instance).collect();
-        words.sort();
-        words.extend(card.mig_enabled.then(|| "mig".into()));
-        words.extend(card.mode.clone().filter(|mode| mode != "spx"));
-        words.extend((card.vfs > 0).then(|| format!("vfs={}", card.vfs)));
-        words.extend((card.time_slice > 0).then(|| format!("time-slice={}", card.time_slice)));
-        words.extend(card.exclusive.then(|| "exclusive".into()));
-        if simulation.kernel.drm.card(card.address).is_asleep() {
-            words.push("asleep".into());
-        }
-        words.extend(card.faults.iter().map(|fault| format!("fault={fault:?}")));
-        format!("{} {}\n", card.address, if words.is_empty() { "plain".into() } else { words.join(" ") })
-    };
-    Ok(simulation.state.cards.iter().map(line).collect())
+    let mut lines = String::new();
+    for card in &simulation.state.cards {
+        let words = words_for(card, &simulation.kernel);
+        let summary = if words.is_empty() { "plain".into() } else { words.join(" ") };
+        lines += &format!("{} {summary}\n", card.address);
+    }
+    Ok(lines)
+}
+
+/// One word for each partition, setting and fault.
+fn words_for(card: &Card, kernel: &KernelState) -> Vec<String> {
+    let mut words = Vec::new();
+    for instance in &card.instances {
+        let profile = card.geometry().and_then(|geometry| geometry.profile(instance.profile_id));
+        words.push(format!("{}@{}", profile.map_or("?", |profile| profile.name), instance.start));
+    }
+    words.sort();
+    if card.mig_enabled {
+        words.push("mig".into());
+    }
+    if let Some(mode) = &card.mode
+        && mode != "spx"
+    {
+        words.push(mode.clone());
+    }
+    if card.vfs > 0 {
+        words.push(format!("vfs={}", card.vfs));
+    }
+    if card.time_slice > 0 {
+        words.push(format!("time-slice={}", card.time_slice));
+    }
+    if card.exclusive {
+        words.push("exclusive".into());
+    }
+    if kernel.drm.card(card.address).is_asleep() {
+        words.push("asleep".into());
+    }
+    for fault in &card.faults {
+        words.push(format!("fault={fault:?}"));
+    }
+    words
 }

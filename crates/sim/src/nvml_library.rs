@@ -21,13 +21,13 @@ pub(crate) fn nvml(driver: &NvidiaDriver) -> Result<Vec<u8>> {
     let mut library = beside_us(SIMULATED_NVML)?;
     let series: u32 = driver.version.split('.').next().unwrap_or_default().parse()?;
     for (symbol, _) in NEWER_SYMBOLS.iter().filter(|(_, since)| series < *since) {
-        // Misspelt, a function can no longer be looked up.
+        // This driver lacks the function. With its name misspelt in the library, nobody can look it up.
         rename(&mut library, symbol, &symbol.replacen('n', "_", 1))?;
     }
     Ok(library)
 }
 
-/// The same library serves as both.
+/// The simulated libcuda is the same library as the simulated NVML, with another soname.
 pub(crate) fn cuda() -> Result<Vec<u8>> {
     let mut library = beside_us(SIMULATED_NVML)?;
     rename(&mut library, "libnvidia-ml.so.1", "libcuda.so.1\0")?;

@@ -90,7 +90,9 @@ fn card(address: PciAddress, spec: &Gpu) -> Result<Card> {
     for placement in placements.into_iter().flatten() {
         place(&mut card, placement)?;
     }
-    card.instances.iter_mut().for_each(|instance| instance.has_compute_instance = true);
+    for instance in &mut card.instances {
+        instance.has_compute_instance = true;
+    }
     Ok(card)
 }
 

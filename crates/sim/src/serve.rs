@@ -8,6 +8,7 @@ use std::{
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     sync::Mutex,
+    thread,
     time::{Duration, SystemTime},
 };
 
@@ -17,7 +18,7 @@ use fuser::{
     OpenFlags, ReplyAttr, ReplyData, ReplyEntry, ReplyIoctl, ReplyOpen, ReplyWrite, Request, SessionACL, WriteFlags,
 };
 use gpudra_model::{PciAddress, lock};
-use gpudra_sim_machine::{LIVE_FILES, LIVE_LINK, STATE_DIR, Simulation, State};
+use gpudra_sim_machine::{Card, Fault, LIVE_FILES, LIVE_LINK, STATE_DIR, Simulation, State};
 use signal_hook::{
     consts::{SIGINT, SIGTERM},
     iterator::Signals,
@@ -28,9 +29,10 @@ const FIRST_FILE: u64 = 2;
 pub(crate) fn serve(dir: &Path) -> Result<()> {
     State::load(dir)?;
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
-    let (name, mut config) = (format!("mount-{}", std::process::id()), Config::default());
+    let name = format!("mount-{}", std::process::id());
     let mount_point = dir.join(STATE_DIR).join(&name);
     fs::create_dir_all(&mount_point)?;
+    let mut config = Config::default();
     config.acl = SessionACL::All;
     let attributes = Attributes { root: dir.to_owned(), names: Mutex::default() };
     let mount = fuser::spawn_mount(attributes, &mount_point, &config)
@@ -65,7 +67,7 @@ fn point_link(dir: &Path, target: &str) -> Result<()> {
 /// One folder of files called `<PCI address>@<attribute>`.
 struct Attributes {
     root: PathBuf,
-    /// By inode.
+    /// The name of each file that has been looked up, in the order of their inode numbers.
     names: Mutex<Vec<String>>,
 }
 
@@ -85,13 +87,6 @@ impl Attributes {
         Ok((address.parse().map_err(|_| Errno::ENOENT)?, attribute.into()))
     }
 
-    fn change(&self, inode: INodeNo, data: &[u8]) -> Result<(), Errno> {
-        let (address, attribute) = self.subject(inode)?;
-        let value = String::from_utf8_lossy(data);
-        Simulation::change(&self.root, |simulation| drm::store(simulation, address, &attribute, value.trim()))
-            .map_err(|_| Errno::EIO)?
-    }
-
     fn show(&self, inode: INodeNo) -> Result<Vec<u8>, Errno> {
         let (address, attribute) = self.subject(inode)?;
         if drm::is_sensor(&attribute) {
@@ -107,18 +102,27 @@ impl Attributes {
     }
 }
 
+/// A write to an attribute. On a slow card it lasts until the card is healed.
+fn store(root: &Path, address: PciAddress, attribute: &str, data: &[u8]) -> Result<(), Errno> {
+    let is_slow = |card: &Card| card.address == address && card.has(Fault::Slow);
+    while State::load(root).map_err(|_| Errno::EIO)?.cards.iter().any(is_slow) {
+        thread::sleep(Duration::from_millis(20));
+    }
+    let value = String::from_utf8_lossy(data);
+    Simulation::change(root, |simulation| drm::store(simulation, address, attribute, value.trim()))
+        .map_err(|_| Errno::EIO)?
+}
+
 fn attributes(ino: INodeNo) -> FileAttr {
     let (kind, perm) = if ino.0 < FIRST_FILE { (FileType::Directory, 0o755) } else { (FileType::RegularFile, 0o644) };
-    let time = SystemTime::UNIX_EPOCH;
-    let (atime, mtime, ctime, crtime) = (time, time, time, time);
     FileAttr {
         ino,
         size: 4096,
         blocks: 0,
-        atime,
-        mtime,
-        ctime,
-        crtime,
+        atime: SystemTime::UNIX_EPOCH,
+        mtime: SystemTime::UNIX_EPOCH,
+        ctime: SystemTime::UNIX_EPOCH,
+        crtime: SystemTime::UNIX_EPOCH,
         kind,
         perm,
         nlink: 1,
@@ -203,7 +207,10 @@ impl Filesystem for Attributes {
         _: u32,
         reply: ReplyIoctl,
     ) {
-        reply.error(self.subject(inode).map_or_else(|error| error, |(_, file)| drm::ioctl(&file)));
+        match self.subject(inode) {
+            Ok((_, file)) => reply.error(drm::ioctl(&file)),
+            Err(error) => reply.error(error),
+        }
     }
 
     fn write(
@@ -218,9 +225,16 @@ impl Filesystem for Attributes {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        match self.change(inode, data) {
+        let (address, attribute) = match self.subject(inode) {
+            Ok(subject) => subject,
+            Err(error) => return reply.error(error),
+        };
+        let root = self.root.clone();
+        let data = data.to_vec();
+        // As in sysfs, a write that takes long holds up no other file.
+        thread::spawn(move || match store(&root, address, &attribute, &data) {
             Ok(()) => reply.written(data.len() as u32),
             Err(error) => reply.error(error),
-        }
+        });
     }
 }

@@ -5,14 +5,18 @@ const SEGMENT: u64 = 56;
 const SYMBOL: u64 = 24;
 
 pub(crate) fn stub_library(soname: &str) -> Vec<u8> {
+    // Where each table starts in the file.
     let dynamic = HEADER + 3 * SEGMENT;
     let hash = dynamic + 7 * 16;
     let symbols = hash + 16;
-    let (strings, strings_size) = (symbols + SYMBOL, soname.len() as u64 + 2);
+    let strings = symbols + SYMBOL;
+    let strings_size = soname.len() as u64 + 2;
 
     let mut file = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
     let mut put = |width: usize, values: &[u64]| {
-        file.extend(values.iter().flat_map(|value| value.to_le_bytes().into_iter().take(width)))
+        for value in values {
+            file.extend_from_slice(&value.to_le_bytes()[..width]);
+        }
     };
     put(2, &[3, if cfg!(target_arch = "aarch64") { 183 } else { 62 }]); // ET_DYN, and the machine
     put(4, &[1]);

@@ -18,8 +18,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     match arguments.split_first() {
         Some((command, [])) if command == "nodes" => nodes(Path::new("/dev")),
         Some((command, names)) if command == "load" => {
-            // SAFETY: these are the simulator's libraries, whose initialisers do nothing.
-            Ok(names.iter().try_for_each(|name| unsafe { libloading::Library::new(name) }.map(drop))?)
+            for name in names {
+                // SAFETY: these are the simulator's libraries, whose initialisers do nothing.
+                unsafe { libloading::Library::new(name) }?;
+            }
+            Ok(())
         }
         _ => Err("usage: gpudra-probe nodes | load NAME...".into()),
     }

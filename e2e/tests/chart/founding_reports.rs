@@ -90,7 +90,8 @@ fn f5_discovery_is_published_whether_it_ends_before_or_after_registration() {
     Pod::create("after", "nvidia.gpudra.dev").running().delete();
 
     // With the kubelet stopped, a restarted driver finishes its discovery first.
-    let (kubelet, pod) = (daemon("kubelet"), release.pods().remove(0));
+    let kubelet = daemon("kubelet");
+    let pod = release.pods().remove(0);
     let id = items(&pod["status"]["containerStatuses"]).next().unwrap()["containerID"]
         .as_str()
         .unwrap()

@@ -19,7 +19,8 @@ fn r21_root_in_a_pod_cannot_reach_another_gpu_or_change_the_driver() {
 #[ignore = "needs a cluster: make test"]
 fn a_nodes_driver_may_write_only_that_nodes_slices() {
     let release = Release::on("rembrandt");
-    let (bound, unbound) = (release.token(), kubectl(&format!("create token gpudra -n {NAMESPACE}")).ok());
+    let bound = release.token();
+    let unbound = kubectl(&format!("create token gpudra -n {NAMESPACE}")).ok();
     let slice = |node, driver| {
         let spec = json!({"nodeName": node, "driver": driver, "pool": {"name": "p", "generation": 1, "resourceSliceCount": 1}});
         json!({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": {"name": "trial"}, "spec": spec}).to_string()

@@ -27,7 +27,8 @@ fn labels_follow_the_gpus_and_a_driver_can_edit_nothing_else() {
     wait_for_labels(&rembrandt);
 
     kubectl::apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-2"}}).to_string()).ok();
-    let (token, patch) = (release.token(), |labels: Value| json!({"metadata": {"labels": labels}}));
+    let token = release.token();
+    let patch = |labels: Value| json!({"metadata": {"labels": labels}});
     let as_driver =
         |node: &str, patch: &Value| kubectl::patch(&format!("node {node} --dry-run=server --token {token}"), patch);
     let own_label = patch(json!({"nvidia.com/gpu.count": "9"}));

@@ -22,8 +22,8 @@ fn r32_r33_r34_doctor_in_the_pod_finds_nothing_wrong_until_the_cdi_folder_is() {
 #[ignore = "needs a cluster: make test"]
 fn r5_an_upgrade_and_its_rollback_under_churn_fail_no_pod_and_never_drop_the_slices() {
     let release = Release::on("mixed");
-    let (steady, log) =
-        (Pod::create("steady", "intel.gpudra.dev").running(), release.machine.scratch_file("watch", ""));
+    let steady = Pod::create("steady", "intel.gpudra.dev").running();
+    let log = release.machine.scratch_file("watch", "");
     let columns = "custom-columns=:.type";
     let arguments = ["get", "resourceslices", "--watch", "--output-watch-events", "--no-headers", "-o", columns];
     let mut watch = tool("kubectl").args(arguments).stdout(File::create(&log).unwrap()).spawn().unwrap();

@@ -25,10 +25,8 @@ fn series(query: &str) -> Vec<Value> {
 /// The node's id for the first process of a pod's container.
 fn pid_of(pod: &Pod) -> String {
     let status = pod.get()["status"]["containerStatuses"][0].take();
-    let (id, tasks) = (
-        text(&status["containerID"]).rsplit('/').next().unwrap(),
-        run(tool("ctr").args(["-n", "k8s.io", "tasks", "list"]), "").ok(),
-    );
+    let id = text(&status["containerID"]).rsplit('/').next().unwrap();
+    let tasks = run(tool("ctr").args(["-n", "k8s.io", "tasks", "list"]), "").ok();
     tasks.lines().find_map(|line| line.strip_prefix(id)?.split_whitespace().next()).unwrap().into()
 }
 
@@ -73,7 +71,9 @@ fn prometheus_sees_who_holds_and_uses_each_gpu_and_every_panel_has_data() {
         .map(|target| text(&target["expr"]))
         .collect();
     assert!(queries.len() >= 10);
-    queries.iter().for_each(|query| drop(series(&query.replace("$node", NODE))));
+    for query in &queries {
+        series(&query.replace("$node", NODE));
+    }
     assert_contains(&http_get(PROMETHEUS, "/api/v1/rules").unwrap().1, &["GpuUnhealthy"]);
     pods.remove(3).delete();
     series(r#"count(gpudra_gpu_holder) == 3"#);

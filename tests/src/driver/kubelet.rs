@@ -3,21 +3,24 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
-    path::Path,
 };
 
 use gpudra_proto::{
-    dra::{self, NodePrepareResourcesRequest, NodeUnprepareResourcesRequest, dra_plugin_client::DraPluginClient},
+    dra::{
+        self, Claim, NodePrepareResourcesRequest, NodeUnprepareResourcesRequest, dra_plugin_client::DraPluginClient,
+    },
     health::{
         v1::dra_resource_health_client::DraResourceHealthClient,
         v1alpha1::{HealthStatus, NodeWatchResourcesRequest},
     },
-    registration::{InfoRequest, RegistrationStatus, registration_client::RegistrationClient},
 };
 use serde_json::Value;
 use tonic::transport::Channel;
 
-use super::{Claim, Driver};
+use super::{
+    grpc::{Outcome, block_on, connect},
+    process::Driver,
+};
 use crate::{items, text};
 
 /// What a runtime would add to a container.
@@ -30,15 +33,31 @@ pub struct Edits {
     pub env: BTreeSet<String>,
 }
 
+impl Edits {
+    /// Adds the `containerEdits` of one device.
+    fn add(&mut self, edits: &Value) {
+        for node in items(&edits["deviceNodes"]) {
+            let numbers = (node["major"].as_u64().unwrap(), node["minor"].as_u64().unwrap());
+            self.nodes.insert(text(&node["path"]).into(), numbers);
+        }
+        for mount in items(&edits["mounts"]) {
+            self.mounts.insert(text(&mount["containerPath"]).into(), text(&mount["hostPath"]).into());
+        }
+        for variable in items(&edits["env"]) {
+            self.env.insert(text(variable).into());
+        }
+    }
+}
+
 impl Driver {
     /// The outcomes, in the order of `claims`. An error of the call itself means that the driver is gone.
     pub fn try_prepare(&self, claims: &[Claim]) -> Result<Vec<Result<Vec<dra::Device>, String>>, String> {
         let request = NodePrepareResourcesRequest { claims: claims.into() };
         let reply = block_on(async { Ok(self.client().await?.node_prepare_resources(request).await?.into_inner()) })?;
         assert_eq!(reply.claims.len(), claims.len());
-        let outcome = |claim: &Claim| match reply.claims[&claim.uid].clone() {
-            answer if answer.error.is_empty() => Ok(answer.devices),
-            answer => Err(answer.error),
+        let outcome = |claim: &Claim| {
+            let answer = reply.claims[&claim.uid].clone();
+            if answer.error.is_empty() { Ok(answer.devices) } else { Err(answer.error) }
         };
         Ok(claims.iter().map(outcome).collect())
     }
@@ -60,29 +79,30 @@ impl Driver {
 
     /// Resolves the devices' CDI ids against the spec folder as it is now. An error is an id that no spec defines.
     pub fn edits(&self, devices: &[dra::Device]) -> Result<Edits, String> {
+        let defined = self.edits_by_id();
+        let mut all = Edits::default();
+        for id in devices.iter().flat_map(|device| &device.cdi_device_ids) {
+            all.add(defined.get(id).ok_or(id)?);
+        }
+        Ok(all)
+    }
+
+    /// The `containerEdits` of each device in the spec folder.
+    fn edits_by_id(&self) -> BTreeMap<String, Value> {
         let mut defined = BTreeMap::new();
-        for path in self.specs().iter().filter(|path| path.extension().is_some_and(|extension| extension == "json")) {
+        for path in self.specs() {
+            if path.extension().is_none_or(|extension| extension != "json") {
+                continue;
+            }
+            // gpudra may have removed it since the folder was listed.
             let Ok(bytes) = fs::read(path) else { continue };
             let spec: Value = serde_json::from_slice(&bytes).unwrap();
             for device in items(&spec["devices"]) {
-                defined.insert(
-                    format!("{}={}", text(&spec["kind"]), text(&device["name"])),
-                    device["containerEdits"].clone(),
-                );
+                let id = format!("{}={}", text(&spec["kind"]), text(&device["name"]));
+                defined.insert(id, device["containerEdits"].clone());
             }
         }
-        let mut all = Edits::default();
-        for id in devices.iter().flat_map(|device| &device.cdi_device_ids) {
-            let edits = defined.get(id).ok_or(id)?;
-            let number = |node: &Value| (node["major"].as_u64().unwrap(), node["minor"].as_u64().unwrap());
-            all.nodes.extend(items(&edits["deviceNodes"]).map(|node| (text(&node["path"]).into(), number(node))));
-            all.mounts.extend(
-                items(&edits["mounts"])
-                    .map(|mount| (text(&mount["containerPath"]).into(), text(&mount["hostPath"]).into())),
-            );
-            all.env.extend(items(&edits["env"]).map(|variable| text(variable).into()));
-        }
-        Ok(all)
+        defined
     }
 
     /// Prepares a new claim for `device` and gives what its container would get.
@@ -94,36 +114,15 @@ impl Driver {
     /// The first report on a new health stream: the message for each device that is not healthy.
     pub fn unhealthy(&self) -> BTreeMap<String, String> {
         let report = block_on(async {
-            let mut client = DraResourceHealthClient::new(connect(self.endpoint.as_ref()).await?);
+            let mut client = DraResourceHealthClient::new(connect(self.endpoint().as_ref()).await?);
             Ok(client.node_watch_resources(NodeWatchResourcesRequest {}).await?.into_inner().message().await?)
         });
-        let sick =
-            report.unwrap().unwrap().devices.into_iter().filter(|device| device.health() != HealthStatus::Healthy);
+        let report = report.unwrap().expect("the stream has ended without a report");
+        let sick = report.devices.into_iter().filter(|device| device.health() != HealthStatus::Healthy);
         sick.map(|device| (device.device.unwrap().device_name, device.message)).collect()
     }
 
     async fn client(&self) -> Outcome<DraPluginClient<Channel>> {
-        Ok(DraPluginClient::new(connect(self.endpoint.as_ref()).await?))
+        Ok(DraPluginClient::new(connect(self.endpoint().as_ref()).await?))
     }
-}
-
-type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
-
-pub(super) fn block_on<T>(future: impl Future<Output = Outcome<T>>) -> Result<T, String> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(future).map_err(|error| error.to_string())
-}
-
-async fn connect(socket: &Path) -> Outcome<Channel> {
-    Ok(tonic::transport::Endpoint::new(format!("unix://{}", socket.display()))?.connect().await?)
-}
-
-pub(super) async fn register(socket: &Path, name: &str) -> Outcome<String> {
-    let mut client = RegistrationClient::new(connect(socket).await?);
-    let info = client.get_info(InfoRequest {}).await?.into_inner();
-    if (&*info.r#type, &*info.name) != ("DRAPlugin", name) {
-        return Err(format!("{info:?} is not the DRA plugin {name}").into());
-    }
-    client.notify_registration_status(RegistrationStatus { plugin_registered: true, error: String::new() }).await?;
-    Ok(info.endpoint)
 }

@@ -3,14 +3,18 @@
 use std::{collections::BTreeMap, sync::Once};
 
 use gpudra_model::Dialect;
+use gpudra_proto::dra::Claim;
 use serde_json::{Value, json};
 
-use super::{Claim, Driver, unique};
+use super::process::{Driver, unique};
 use crate::{
     eventually, items,
     kubectl::{self, kubectl},
     repository, run, sharing, text, tool,
 };
+
+/// The namespace of the claims that the test allocates itself.
+const NAMESPACE: &str = "tests";
 
 /// A pod that the scheduler has placed, with its claim. No kubelet runs it.
 pub struct Workload {
@@ -27,38 +31,31 @@ impl Workload {
 impl Driver {
     /// Has the real scheduler place a pod on this node with a claim for `devices`. The error is its reason for refusing.
     pub fn schedule(&self, devices: &Value) -> Result<Workload, String> {
-        static CLASSES: Once = Once::new();
-        CLASSES.call_once(|| {
-            let arguments =
-                "template deploy/helm/gpudra --kube-version 1.34.3 --show-only templates/deviceclasses.yaml";
-            kubectl::apply(&run(tool("helm").args(arguments.split(' ')).current_dir(repository()), "").ok()).ok();
-        });
+        install_classes();
         let name = unique("workload");
-        let claim = json!({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": name}, "spec": {"devices": devices}});
+        let claim = json!({
+            "apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": name},
+            "spec": {"devices": devices},
+        });
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {
-            "nodeSelector": {"kubernetes.io/hostname": self.node}, "tolerations": [{"operator": "Exists"}],
-            "containers": [{"name": "main", "image": "none"}], "resourceClaims": [{"name": "gpu", "resourceClaimName": name}],
+            "nodeSelector": {"kubernetes.io/hostname": self.node},
+            "tolerations": [{"operator": "Exists"}],
+            "containers": [{"name": "main", "image": "none"}],
+            "resourceClaims": [{"name": "gpu", "resourceClaimName": name}],
         }});
         kubectl::apply(&json!({"apiVersion": "v1", "kind": "List", "items": [claim, pod]}).to_string()).ok();
 
-        let (is_placed, mut objects) = eventually("the scheduler's verdict", || {
-            let objects = kubectl::get(&format!("pod/{name} resourceclaim/{name}"))["items"].take();
-            let verdict = &objects[0]["status"]["conditions"][0];
-            match (verdict["status"].as_str(), verdict["message"].as_str()) {
-                (Some("True"), _) => Ok((true, objects)),
-                (_, Some(message)) if message.contains("cannot allocate all claims") => Ok((false, objects)),
-                _ => Err(verdict.clone()),
-            }
-        });
-        let results = objects[1]["status"]["allocation"]["devices"]["results"].take();
-        let claim = Claim { namespace: "default".into(), uid: text(&objects[1]["metadata"]["uid"]).into(), name };
-        let workload =
-            Workload { claim, devices: items(&results).map(|result| text(&result["device"]).into()).collect() };
-        if is_placed {
+        let (verdict, claim) = wait_for_verdict(&name);
+        let results = items(&claim["status"]["allocation"]["devices"]["results"]);
+        let workload = Workload {
+            claim: Claim { namespace: "default".into(), uid: text(&claim["metadata"]["uid"]).into(), name },
+            devices: results.map(|result| text(&result["device"]).into()).collect(),
+        };
+        if verdict["status"] == "True" {
             return Ok(workload);
         }
         workload.delete();
-        Err(objects[0]["status"]["conditions"][0]["message"].to_string())
+        Err(verdict["message"].to_string())
     }
 
     /// For a pod that must fit. The scheduler's view of the slices may lag, so a refusal is not final.
@@ -87,36 +84,65 @@ impl Driver {
 
     /// A claim whose `status.allocation.devices` is given. Null leaves it unallocated.
     pub fn claim_with(&self, devices: &Value) -> Claim {
-        let (name, namespace) = (unique("claim"), "tests".to_owned());
-        let mut requests = BTreeMap::new();
-        for result in items(&devices["results"]) {
-            let class = "gpu.gpudra.dev";
-            let request = match text(&result["request"]).split_once('/') {
-                Some((name, sub)) => json!({"name": name, "firstAvailable": [{"name": sub, "deviceClassName": class}]}),
-                None => {
-                    json!({"name": result["request"], "exactly": {"deviceClassName": class, "adminAccess": result["adminAccess"]}})
-                }
-            };
-            requests.insert(request["name"].to_string(), request);
-        }
-        let labels = json!({"resource.kubernetes.io/admin-access": "true"});
-        static NAMESPACE: Once = Once::new();
-        NAMESPACE.call_once(|| {
-            kubectl::apply(
-                &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": labels}})
-                    .to_string(),
-            )
-            .ok();
-        });
+        create_namespace();
+        let name = unique("claim");
         let claim = json!({
-            "apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": name, "namespace": namespace},
-            "spec": {"devices": {"requests": requests.values().collect::<Vec<_>>()}},
+            "apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim",
+            "metadata": {"name": name, "namespace": NAMESPACE},
+            "spec": {"devices": {"requests": requests_for(&devices["results"])}},
         });
-        let uid = text(&kubectl::apply(&claim.to_string()).json()["metadata"]["uid"]).to_owned();
+        let created = kubectl::apply(&claim.to_string()).json();
         if !devices.is_null() {
             let status = json!({"status": {"allocation": {"devices": devices}}});
-            kubectl::patch(&format!("resourceclaim {name} -n {namespace} --subresource status"), &status).ok();
+            kubectl::patch(&format!("resourceclaim {name} -n {NAMESPACE} --subresource status"), &status).ok();
         }
-        Claim { namespace, uid, name }
+        Claim { namespace: NAMESPACE.into(), uid: text(&created["metadata"]["uid"]).into(), name }
     }
+}
+
+/// Installs the chart's DeviceClasses, at the first call.
+fn install_classes() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let arguments = "template deploy/helm/gpudra --kube-version 1.34.3 --show-only templates/deviceclasses.yaml";
+        let classes = run(tool("helm").args(arguments.split(' ')).current_dir(repository()), "").ok();
+        kubectl::apply(&classes).ok();
+    });
+}
+
+/// Creates `NAMESPACE`, which allows admin access, at the first call.
+fn create_namespace() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let metadata = json!({"name": NAMESPACE, "labels": {"resource.kubernetes.io/admin-access": "true"}});
+        kubectl::apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}).to_string()).ok();
+    });
+}
+
+/// Waits until the scheduler has placed or refused the pod. Gives its condition that says which, and its claim.
+fn wait_for_verdict(name: &str) -> (Value, Value) {
+    eventually("the scheduler's verdict", || {
+        let mut objects = kubectl::get(&format!("pod/{name} resourceclaim/{name}"))["items"].take();
+        let verdict = objects[0]["status"]["conditions"][0].clone();
+        let is_placed = verdict["status"] == "True";
+        let is_refused = verdict["message"].as_str().is_some_and(|why| why.contains("cannot allocate all claims"));
+        if is_placed || is_refused { Ok((verdict, objects[1].take())) } else { Err(verdict) }
+    })
+}
+
+/// The requests that a claim must have for the API server to accept these results of an allocation.
+fn requests_for(results: &Value) -> Vec<Value> {
+    let class = "gpu.gpudra.dev";
+    let mut by_name = BTreeMap::new();
+    for result in items(results) {
+        let request = text(&result["request"]);
+        if let Some((name, subrequest)) = request.split_once('/') {
+            let choice = json!({"name": subrequest, "deviceClassName": class});
+            by_name.insert(name, json!({"name": name, "firstAvailable": [choice]}));
+        } else {
+            let exactly = json!({"deviceClassName": class, "adminAccess": result["adminAccess"]});
+            by_name.insert(request, json!({"name": request, "exactly": exactly}));
+        }
+    }
+    by_name.into_values().collect()
 }

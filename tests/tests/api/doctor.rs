@@ -54,3 +54,21 @@ fn f2_denied_verbs_are_named_by_doctor_and_by_readiness() {
     driver.start();
     driver.wait_for_readyz(503, &["cannot list resource \"resourceslices\"", "cannot list resource \"nodes\"", "RBAC"]);
 }
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn s8_it_reports_what_the_running_gpudra_reports_and_that_none_runs() {
+    let mut driver = Driver::on("gtx1070");
+    let of_daemon = |driver: &Driver| text(&findings(driver)["daemon"]).to_owned();
+    assert_eq!(of_daemon(&driver), "ok: gpudra runs, and reports nothing wrong\n");
+
+    // Only the daemon looks for this file.
+    let copy = driver.checkpoint().with_file_name("checkpoint.damaged-0");
+    fs::write(&copy, "").unwrap();
+    driver.wait_for_readyz(200, &["CheckpointDamaged"]);
+    assert_contains(&of_daemon(&driver), &["failed: the checkpoint was damaged"]);
+    fs::remove_file(copy).unwrap();
+
+    driver.kill();
+    assert_contains(&of_daemon(&driver), &["failed: gpudra has run on this node, and does not run now"]);
+}

@@ -2,7 +2,9 @@
 
 mod amd_kernel;
 mod crashes;
+mod disks;
 mod doctor;
+mod earlier_settings;
 mod first_boot;
 mod handover;
 mod health;
@@ -19,10 +21,12 @@ mod prepare;
 mod real_nvml;
 mod restarts;
 mod scrapes;
+mod settings;
 mod sharing;
 mod slices;
 mod tenants;
 mod usage;
+mod verdicts;
 
 /// Devices of the machine `mixed`.
 const AMD: &str = "gpu-0000-03-00-0";

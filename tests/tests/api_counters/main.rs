@@ -1,7 +1,12 @@
 //! `gpudra run` on a cluster with device taints and partitionable devices.
 
 mod amd_modes;
+mod neighbours;
 mod on_demand;
+mod queries;
 mod real_nvml;
 mod shares;
+mod sick_gpus;
+mod surveys;
 mod taints;
+mod unfinished_changes;

@@ -38,7 +38,7 @@ fn the_manuals_policies_and_machines_are_valid() {
     let pages = page("policy.md") + &page("sharing.md");
     let policies: Vec<_> = yaml_blocks(&pages)
         .filter(|block| block.contains("gpus:"))
-        .map(|block| Policy::parse(block.as_bytes()).unwrap())
+        .map(|block| Policy::from_yaml(block.as_bytes()).unwrap())
         .collect();
     assert!(policies.len() >= 3);
     assert_eq!(Machine::new(yaml_blocks(&page("simulator.md")).next().unwrap()).devices().len(), 5);

@@ -10,6 +10,7 @@ mod doctor;
 mod driver_search;
 mod hardware_test;
 mod hook;
+mod imports;
 mod intel_kernel;
 mod kubectl_plugin;
 mod listing;

@@ -1,30 +1,31 @@
 //! What amdgpu shows of a GPU's errors and resets. It is all in sysfs: holding `/dev/kfd` open for its events would
 //! block every switch of a compute mode.
 
-use std::{collections::BTreeSet, fs, sync::Mutex};
+use std::fs;
 
+use dashmap::DashSet;
 use gpudra_host::{
     PciGpu,
     sysfs::{self, Fields},
 };
-use gpudra_model::{Gpu, PciAddress, Problem, Reading, Reason, lock};
+use gpudra_model::{Gpu, PciAddress, Problem, Reason, Symptom};
 use rustix::io::Errno;
 
 use crate::power;
 
 /// What a counter says from the start of a reset until one has worked.
-const SHUT: &str = "Query currently inaccessible";
+const INACCESSIBLE: &str = "Query currently inaccessible";
 /// The gfx targets of the Instinct cards, all of which have RAS.
 const INSTINCT_TARGETS: [&str; 4] = ["gfx908", "gfx90a", "gfx94", "gfx95"];
 
 #[derive(Default)]
 pub(super) struct Monitor {
-    /// The GPUs whose load sensor has answered. Some never have one that does.
-    with_sensor: Mutex<BTreeSet<PciAddress>>,
+    /// The GPUs whose load sensor has ever answered. On some cards it never does, which is no fault.
+    with_sensor: DashSet<PciAddress>,
 }
 
 pub(super) struct Health {
-    pub(super) readings: Vec<Reading>,
+    pub(super) symptoms: Vec<Symptom>,
     pub(super) is_resetting: bool,
     has_counters: bool,
 }
@@ -41,31 +42,49 @@ enum Sensor {
     Unknown,
 }
 
+/// The error counters of one block of the chip.
+struct Counters {
+    block: String,
+    /// Empty if the file cannot be read. It then gives no count, so nothing is concluded from it.
+    text: String,
+}
+
+/// What tells of a failed reset, beside the sensor's present state.
+struct Signs {
+    had_sensor: bool,
+    has_inaccessible_counter: bool,
+}
+
+impl Signs {
+    /// A reset that fails sends no event. It just ends, and leaves the counters inaccessible or the sensor stopped.
+    fn show_failed_reset(&self, sensor: Sensor) -> bool {
+        match sensor {
+            Sensor::Stopped => self.has_inaccessible_counter || self.had_sensor,
+            Sensor::Answers | Sensor::Fails => self.has_inaccessible_counter,
+            Sensor::Resetting | Sensor::Unknown => false,
+        }
+    }
+}
+
 impl Monitor {
     pub(super) fn examine(&self, pci: &PciGpu) -> Health {
+        let address = pci.function.address;
         let sensor = read_sensor(pci);
-        let counters = counters(pci);
-        let mut readings: Vec<_> = counters.iter().flat_map(|(block, text)| error_totals(block, text)).collect();
-
-        let had_sensor = {
-            let mut with_sensor = lock(&self.with_sensor);
-            if sensor == Sensor::Answers {
-                with_sensor.insert(pci.function.address);
-            }
-            with_sensor.contains(&pci.function.address)
-        };
-        // A reset that fails sends no event. It ends, and leaves shut or stopped what it should have started again.
-        let is_shut = counters.iter().any(|(_, text)| text == SHUT);
-        let shows_failure = |sensor| match sensor {
-            Sensor::Stopped => is_shut || had_sensor,
-            Sensor::Answers | Sensor::Fails => is_shut,
-            Sensor::Resetting | Sensor::Unknown => false,
-        };
-        // A reset may have begun since the first look at the sensor, and have shut the counters.
-        if shows_failure(sensor) && shows_failure(read_sensor(pci)) {
-            readings.push(Reading::Fault(Reason::GpuWedged, "it has not come back from a reset"));
+        if sensor == Sensor::Answers {
+            self.with_sensor.insert(address);
         }
-        Health { readings, is_resetting: sensor == Sensor::Resetting, has_counters: !counters.is_empty() }
+        let counters = read_counters(pci);
+        let mut symptoms: Vec<_> = counters.iter().flat_map(Counters::error_totals).collect();
+
+        let signs = Signs {
+            had_sensor: self.with_sensor.contains(&address),
+            has_inaccessible_counter: counters.iter().any(|counters| counters.text == INACCESSIBLE),
+        };
+        // The sensor is read again, because a reset that began after the first read also makes counters inaccessible.
+        if signs.show_failed_reset(sensor) && signs.show_failed_reset(read_sensor(pci)) {
+            symptoms.push(Symptom::Fault(Reason::GpuWedged, "it has not come back from a reset"));
+        }
+        Health { symptoms, is_resetting: sensor == Sensor::Resetting, has_counters: !counters.is_empty() }
     }
 }
 
@@ -74,10 +93,11 @@ impl Health {
     pub(super) fn blind_spot(&self, gpu: &Gpu) -> Option<Problem> {
         let arch = gpu.arch.as_deref()?;
         let is_instinct = INSTINCT_TARGETS.iter().any(|target| arch.starts_with(target));
-        (is_instinct && !self.has_counters).then(|| {
-            let cause = "amdgpu shows no RAS counters for it, so its memory errors go unnoticed";
-            Problem::new(Reason::ErrorCountersMissing, cause).on(gpu.pci.address)
-        })
+        if !is_instinct || self.has_counters {
+            return None;
+        }
+        let cause = "amdgpu shows no RAS counters for it, so its memory errors go unnoticed";
+        Some(Problem::new(Reason::ErrorCountersMissing, cause).on(gpu.pci.address))
     }
 }
 
@@ -101,21 +121,52 @@ fn read_sensor(pci: &PciGpu) -> Sensor {
     }
 }
 
-/// Each block of the chip with the text of its counters. Where the driver uses ACA, the files have other names.
-fn counters(pci: &PciGpu) -> Vec<(String, String)> {
+fn read_counters(pci: &PciGpu) -> Vec<Counters> {
     let dir = pci.dir.join("ras");
-    let read = |name: String| {
-        let block = name.strip_suffix("_err_count").or_else(|| name.strip_prefix("aca_"))?;
-        Some((block.to_owned(), sysfs::text(dir.join(&name)).unwrap_or_default()))
-    };
-    sysfs::names(&dir).into_iter().filter_map(read).collect()
+    let mut counters = Vec::new();
+    for name in sysfs::names(&dir) {
+        // The second form is that of drivers which use ACA.
+        if let Some(block) = name.strip_suffix("_err_count").or_else(|| name.strip_prefix("aca_")) {
+            let text = sysfs::text(dir.join(&name)).unwrap_or_default();
+            counters.push(Counters { block: block.to_owned(), text });
+        }
+    }
+    counters
 }
 
-/// A deferred error is an uncorrected one that no program has read yet. The MI300 counts its memory's errors so.
-fn error_totals(block: &str, text: &str) -> Vec<Reading> {
-    let fields = Fields::from(text.to_owned());
-    [("ue", block.to_owned()), ("de", format!("{block} (deferred)"))]
-        .into_iter()
-        .filter_map(|(key, block)| Some(Reading::ErrorTotal { block, count: fields.get(key)? }))
-        .collect()
+impl Counters {
+    fn error_totals(&self) -> Vec<Symptom> {
+        let fields = Fields::from(self.text.clone());
+        let mut totals = Vec::new();
+        if let Some(count) = fields.get("ue") {
+            totals.push(Symptom::ErrorTotal { block: self.block.clone(), count });
+        }
+        // A deferred error is an uncorrected one that no program has read yet. The MI300 counts its memory's errors so.
+        if let Some(count) = fields.get("de") {
+            totals.push(Symptom::ErrorTotal { block: format!("{} (deferred)", self.block), count });
+        }
+        totals
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_reset_that_has_ended_badly_is_a_fault() {
+        let never_answered = Signs { had_sensor: false, has_inaccessible_counter: false };
+        let answered = Signs { had_sensor: true, has_inaccessible_counter: false };
+        let inaccessible = Signs { had_sensor: false, has_inaccessible_counter: true };
+        for (case, signs, sensor, expected) in [
+            ("a card whose sensor never runs", &never_answered, Sensor::Stopped, false),
+            ("a sensor that has stopped", &answered, Sensor::Stopped, true),
+            ("a read that fails", &answered, Sensor::Fails, false),
+            ("a reset that runs", &inaccessible, Sensor::Resetting, false),
+            ("a card that sleeps", &inaccessible, Sensor::Unknown, false),
+            ("counters that stay inaccessible", &inaccessible, Sensor::Answers, true),
+        ] {
+            assert_eq!(signs.show_failed_reset(sensor), expected, "{case}");
+        }
+    }
 }

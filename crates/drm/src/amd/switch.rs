@@ -4,22 +4,21 @@
 //! process on the node has.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     io::ErrorKind,
     sync::atomic::{AtomicBool, Ordering},
 };
 
 use gpudra_host::{Host, sysfs};
-use gpudra_model::{Gpu, PciAddress, Problem, Reason, Version, some_of};
+use gpudra_model::{PciAddress, Problem, Reason, Version, some_of};
 
-use crate::device_file;
+use super::kfd::GpuIds;
 
+/// From this kernel on, only the processes that can see a GPU block its switch.
 const FIRST_KERNEL_PER_GPU: Version = Version::new(6, 17, 0);
-/// AMD's own builds take changes ahead of the kernel whose number they bear. From this one on, gpudra tries and sees.
+/// AMD's own builds of amdgpu get changes earlier than the kernel whose number they bear. From this one on they may have
+/// that change, so gpudra tries a switch to find out.
 const FIRST_PACKAGE_WORTH_A_TRY: Version = Version::new(6, 14, 0);
-
-/// The GPU that each KFD node belongs to, by the node's `gpu_id`.
-pub(super) type Owners = BTreeMap<u32, PciAddress>;
 
 #[derive(Default)]
 pub(super) struct Switch {
@@ -37,68 +36,84 @@ pub(super) struct Process {
     is_unconfined: bool,
 }
 
-pub(super) fn processes(host: &Host, owners: &Owners) -> Vec<Process> {
-    let all_gpus: BTreeSet<_> = owners.values().copied().collect();
+pub(super) fn processes(host: &Host, gpu_ids: &GpuIds) -> Vec<Process> {
+    let all_gpus: BTreeSet<_> = gpu_ids.values().copied().collect();
     let mut processes = Vec::new();
     for (pid, dir) in sysfs::numbered(host.local("/sys/class/kfd/kfd/proc"), "") {
         let nodes = sysfs::numbered(dir, "vram_");
-        let gpus: BTreeSet<_> = nodes.iter().filter_map(|(id, _)| owners.get(id).copied()).collect();
+        let gpus: BTreeSet<_> = nodes.iter().filter_map(|(id, _)| gpu_ids.get(id).copied()).collect();
         let name = sysfs::text(host.local(format!("/proc/{pid}/comm"))).unwrap_or_else(|| "a process".into());
-        processes.push(Process { pid, name, is_unconfined: gpus.len() > 1 && gpus == all_gpus, gpus });
+        let is_unconfined = gpus.len() > 1 && gpus == all_gpus;
+        processes.push(Process { pid, name, gpus, is_unconfined });
     }
     processes
+}
+
+impl Process {
+    fn sees(&self, gpu: PciAddress) -> bool {
+        self.gpus.contains(&gpu)
+    }
 }
 
 impl Switch {
     /// Says so if a switch of `gpu` would be refused even after its own claims have ended.
     pub(super) fn obstacle(&self, host: &Host, gpu: PciAddress, processes: &[Process]) -> Option<Problem> {
-        // Process ids are left out. Each new one would make this another problem, with an Event of its own.
-        let names: BTreeSet<_> = self.outsiders(host, gpu, processes).map(|process| &process.name).collect();
-        if names.is_empty() {
+        let outsiders = self.outsiders(host, gpu, processes);
+        if outsiders.is_empty() {
             return None;
         }
+        // Process ids are left out. Each new one would make this another problem, with an Event of its own.
+        let names: BTreeSet<_> = outsiders.iter().map(|process| &process.name).collect();
         let cause = format!("it keeps its compute mode while /dev/kfd is open in {}", some_of(names));
         Some(Problem::new(Reason::ModeSwitchBlocked, cause).on(gpu))
     }
 
-    pub(super) fn set_mode(&self, host: &Host, gpu: &Gpu, mode: &str, owners: &Owners) -> Result<(), Problem> {
-        let (file, mode) = (device_file(host, gpu, "current_compute_partition"), mode.to_uppercase());
+    pub(super) fn set_mode(&self, host: &Host, gpu: PciAddress, mode: &str, gpu_ids: &GpuIds) -> Result<(), Problem> {
+        let file = host.pci_dir(gpu).join("current_compute_partition");
+        let mode = mode.to_uppercase();
         let Err(error) = sysfs::try_write(&file, &mode) else { return Ok(()) };
-        let mut problem = sysfs::write_failure(&file, &mode, &error);
         if error.kind() != ErrorKind::ResourceBusy {
-            return Err(problem);
+            return Err(sysfs::write_failure(&file, &mode, &error));
         }
 
-        let (address, processes) = (gpu.pci.address, processes(host, owners));
-        let sees_it = |process: &&Process| process.gpus.contains(&address);
-        if !processes.is_empty() && !processes.iter().any(|process| sees_it(&process)) {
-            // One of this GPU's may have ended just now. It is then gone for good, and a second try passes.
-            if sysfs::try_write(&file, &mode).is_ok() {
-                return Ok(());
+        let processes = processes(host, gpu_ids);
+        if !processes.is_empty() && !processes.iter().any(|process| process.sees(gpu)) {
+            // The refusal may have been for a process of this GPU that has ended since. Then a second try passes.
+            match sysfs::try_write(&file, &mode) {
+                Ok(()) => return Ok(()),
+                Err(error) if error.kind() == ErrorKind::ResourceBusy => {
+                    self.proved_node_wide.store(true, Ordering::Relaxed);
+                }
+                Err(error) => return Err(sysfs::write_failure(&file, &mode, &error)),
             }
-            self.proved_node_wide.store(true, Ordering::Relaxed);
+        }
+        Err(self.explain_refusal(host, gpu, &processes, sysfs::write_failure(&file, &mode, &error)))
+    }
+
+    /// Adds the processes that stood in the way to the kernel's refusal.
+    fn explain_refusal(&self, host: &Host, gpu: PciAddress, processes: &[Process], mut refusal: Problem) -> Problem {
+        let is_node_wide = self.is_node_wide(host);
+        let in_the_way = processes.iter().filter(|process| is_node_wide || process.sees(gpu));
+        let names: Vec<_> = in_the_way.map(|process| format!("{} ({})", process.name, process.pid)).collect();
+        if !names.is_empty() {
+            refusal.cause = format!("{}; /dev/kfd is open in {}", refusal.cause, some_of(names));
+        }
+        if !self.outsiders(host, gpu, processes).is_empty() {
+            refusal.reason = Reason::ModeSwitchBlocked;
+        }
+        refusal
+    }
+
+    /// The processes that block a switch of `gpu`, and that do not belong to its own claims.
+    fn outsiders<'a>(&self, host: &Host, gpu: PciAddress, processes: &'a [Process]) -> Vec<&'a Process> {
+        if processes.is_empty() {
+            return Vec::new();
         }
         let is_node_wide = self.is_node_wide(host);
-        let holders: Vec<_> = processes
-            .iter()
-            .filter(|process| is_node_wide || sees_it(process))
-            .map(|process| format!("{} ({})", process.name, process.pid))
-            .collect();
-        if !holders.is_empty() {
-            problem.cause = format!("{}; /dev/kfd is open in {}", problem.cause, some_of(holders));
-        }
-        if self.outsiders(host, address, &processes).next().is_some() {
-            problem.reason = Reason::ModeSwitchBlocked;
-        }
-        Err(problem)
+        processes.iter().filter(|process| process.is_unconfined || (is_node_wide && !process.sees(gpu))).collect()
     }
 
-    /// The processes that block a switch of `gpu`, and that are not its own claims'.
-    fn outsiders<'a>(&self, host: &Host, gpu: PciAddress, all: &'a [Process]) -> impl Iterator<Item = &'a Process> {
-        let is_node_wide = !all.is_empty() && self.is_node_wide(host);
-        all.iter().filter(move |process| process.is_unconfined || (is_node_wide && !process.gpus.contains(&gpu)))
-    }
-
+    /// Whether a process on any GPU blocks the switch of every GPU.
     fn is_node_wide(&self, host: &Host) -> bool {
         let version = |path| Version::from_vendor(&sysfs::text(host.local(path))?);
         let is_old = match version("/sys/module/amdgpu/version") {

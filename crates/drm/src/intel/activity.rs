@@ -1,17 +1,17 @@
 //! Intel's drivers count idle time and energy, so utilisation and power come from two readings.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     path::{Path, PathBuf},
-    sync::Mutex,
     thread,
     time::{Duration, Instant},
 };
 
+use dashmap::DashMap;
 use gpudra_host::{Host, sysfs};
-use gpudra_model::{Gpu, PciAddress, Usage, lock};
+use gpudra_model::{Gpu, PciAddress, Usage};
 
-use crate::{clients::Clients, device_file, hwmon, power};
+use crate::{clients::Clients, hwmon, power};
 
 /// The least time between two readings that are compared, and the most.
 const SHORTEST: Duration = Duration::from_millis(100);
@@ -19,49 +19,69 @@ const LONGEST: Duration = Duration::from_secs(300);
 
 /// Each GPU's counters at the last scrape.
 #[derive(Default)]
-pub(super) struct Activity(Mutex<HashMap<PciAddress, Counters>>);
+pub(super) struct Activity(DashMap<PciAddress, Counters>);
 
-#[derive(Clone)]
 struct Counters {
     at: Instant,
-    /// Of each GT, by its file.
+    /// How long each GT has been idle, by the file that says so.
     idle_seconds: BTreeMap<PathBuf, f64>,
     joules: Option<f64>,
 }
 
 impl Activity {
     pub(super) fn usage(&self, host: &Host, gpus: &[&Gpu]) -> Vec<Usage> {
-        // Reading any of a card's counters would wake it.
-        let (asleep, gpus): (Vec<&Gpu>, Vec<&Gpu>) =
-            gpus.iter().copied().partition(|gpu| power::is_asleep(&device_file(host, gpu, "")));
-        let mut last = lock(&self.0);
-        last.retain(|address, counters| {
-            counters.at.elapsed() < LONGEST && gpus.iter().any(|gpu| gpu.pci.address == *address)
-        });
-        let before: Vec<_> =
-            gpus.iter().map(|gpu| last.remove(&gpu.pci.address).unwrap_or_else(|| Counters::read(host, gpu))).collect();
+        let mut asleep = Vec::new();
+        let mut awake = Vec::new();
+        for &gpu in gpus {
+            let device = host.pci_dir(gpu.pci.address);
+            let last = self.take_recent(gpu.pci.address);
+            // Reading any of a card's counters would wake it.
+            if power::is_asleep(&device) {
+                asleep.push(gpu);
+            } else {
+                awake.push((gpu, last.unwrap_or_else(|| Counters::read(&device))));
+            }
+        }
         let clients = Clients::find(host);
-        thread::sleep(before.iter().map(|then| SHORTEST.saturating_sub(then.at.elapsed())).max().unwrap_or_default());
+        if let Some(newest) = awake.iter().map(|(_, then)| then.at).max() {
+            thread::sleep(SHORTEST.saturating_sub(newest.elapsed()));
+        }
 
-        let usage = |(gpu, then): (&&Gpu, Counters)| {
-            let (now, processes) = (Counters::read(host, gpu), clients.of(gpu));
-            let (utilization, watts) = now.rates_since(&then);
-            last.insert(gpu.pci.address, now);
-            let memory_used = Some(total(&processes));
-            let celsius = hwmon::celsius(&device_file(host, gpu, ""));
-            Usage { gpu: gpu.pci.address, utilization, memory_used, celsius, watts, processes }
-        };
-        let at_rest = |gpu: &&Gpu| {
-            let processes = clients.of(gpu);
-            // A sleeping xe card's clients are left unread, so their sum is not known.
-            let memory_used = (gpu.pci.driver.as_deref() != Some("xe")).then(|| total(&processes));
-            Usage { gpu: gpu.pci.address, utilization: Some(0.0), memory_used, processes, ..Usage::default() }
-        };
-        gpus.iter().zip(before).map(usage).chain(asleep.iter().map(at_rest)).collect()
+        let mut usage = Vec::new();
+        for (gpu, then) in awake {
+            usage.push(self.usage_since(host, gpu, &then, &clients));
+        }
+        for gpu in asleep {
+            usage.push(usage_at_rest(gpu, &clients));
+        }
+        usage
+    }
+
+    fn take_recent(&self, gpu: PciAddress) -> Option<Counters> {
+        let (_, counters) = self.0.remove(&gpu)?;
+        (counters.at.elapsed() < LONGEST).then_some(counters)
+    }
+
+    fn usage_since(&self, host: &Host, gpu: &Gpu, then: &Counters, clients: &Clients) -> Usage {
+        let address = gpu.pci.address;
+        let device = host.pci_dir(address);
+        let now = Counters::read(&device);
+        let (utilization, watts) = now.rates_since(then);
+        self.0.insert(address, now);
+        let processes = clients.of(gpu);
+        let memory_used = Some(total_memory(&processes));
+        Usage { gpu: address, utilization, memory_used, celsius: hwmon::celsius(&device), watts, processes }
     }
 }
 
-fn total(processes: &[(u32, u64)]) -> u64 {
+fn usage_at_rest(gpu: &Gpu, clients: &Clients) -> Usage {
+    let processes = clients.of(gpu);
+    // A sleeping xe card's clients are left unread, so their sum is not known.
+    let memory_used = if gpu.pci.driver.as_deref() == Some("xe") { None } else { Some(total_memory(&processes)) };
+    Usage { gpu: gpu.pci.address, utilization: Some(0.0), memory_used, processes, ..Usage::default() }
+}
+
+fn total_memory(processes: &[(u32, u64)]) -> u64 {
     processes.iter().map(|&(_, bytes)| bytes).fold(0, u64::saturating_add)
 }
 
@@ -78,25 +98,34 @@ fn idle_files(device: &Path) -> Vec<PathBuf> {
 }
 
 impl Counters {
-    fn read(host: &Host, gpu: &Gpu) -> Self {
-        let device = device_file(host, gpu, "");
-        let read = |file: PathBuf| {
-            let millis: u64 = sysfs::value(&file)?;
-            Some((file, millis as f64 / 1e3))
-        };
-        let idle_seconds = idle_files(&device).into_iter().filter_map(read).collect();
-        Self { at: Instant::now(), idle_seconds, joules: hwmon::joules(&device) }
+    fn read(device: &Path) -> Self {
+        let mut idle_seconds = BTreeMap::new();
+        for file in idle_files(device) {
+            if let Some(millis) = sysfs::value::<u64>(&file) {
+                idle_seconds.insert(file, millis as f64 / 1e3);
+            }
+        }
+        Self { at: Instant::now(), idle_seconds, joules: hwmon::joules(device) }
     }
 
-    /// The utilisation of the busiest GT, and watts. A counter that has started again gives nothing.
+    /// The utilisation of the busiest GT, and watts.
     fn rates_since(&self, then: &Self) -> (Option<f64>, Option<f64>) {
         let seconds = (self.at - then.at).as_secs_f64();
-        let rate = |now: Option<f64>, then: Option<f64>| Some((now? - then?) / seconds).filter(|&rate| rate >= 0.0);
-        let idle =
-            self.idle_seconds.iter().filter_map(|(gt, &now)| rate(Some(now), then.idle_seconds.get(gt).copied()));
-        let utilization = idle.map(|idle| (1.0 - idle).max(0.0)).reduce(f64::max);
-        (utilization, rate(self.joules, then.joules))
+        let mut busy_shares = Vec::new();
+        for (gt, &idle_now) in &self.idle_seconds {
+            if let Some(idle_share) = rate(then.idle_seconds.get(gt).copied(), Some(idle_now), seconds) {
+                busy_shares.push((1.0 - idle_share).max(0.0));
+            }
+        }
+        let utilization = busy_shares.into_iter().reduce(f64::max);
+        (utilization, rate(then.joules, self.joules, seconds))
     }
+}
+
+/// How fast a counter has risen. One that has started again from zero gives nothing.
+fn rate(then: Option<f64>, now: Option<f64>, seconds: f64) -> Option<f64> {
+    let rise = now? - then?;
+    (rise >= 0.0).then(|| rise / seconds)
 }
 
 #[cfg(test)]

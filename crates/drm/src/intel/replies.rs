@@ -15,12 +15,10 @@ pub(super) fn memory(driver: Driver, reply: &[u8]) -> Option<u64> {
         Driver::I915 => 16,
         Driver::Xe => 8,
     };
-    let count = u32::from_ne_bytes(field(reply, 0)?) as usize;
-    let regions = reply.get(header..)?.get(..count.checked_mul(REGION_SIZE)?)?.chunks_exact(REGION_SIZE);
-    regions
-        .filter(|region| field(region, 0).map(u16::from_ne_bytes) == Some(CLASS_DEVICE_MEMORY))
-        .filter_map(|region| field(region, 8).map(u64::from_ne_bytes))
-        .reduce(u64::saturating_add)
+    let count = u32_at(reply, 0)? as usize;
+    let regions = reply.get(header..)?.get(..count.checked_mul(REGION_SIZE)?)?;
+    let own_regions = regions.chunks_exact(REGION_SIZE).filter(|region| u16_at(region, 0) == Some(CLASS_DEVICE_MEMORY));
+    own_regions.filter_map(|region| u64_at(region, 8)).reduce(u64::saturating_add)
 }
 
 pub(super) fn xe_cores(driver: Driver, reply: &[u8]) -> Option<u32> {
@@ -33,17 +31,20 @@ pub(super) fn xe_cores(driver: Driver, reply: &[u8]) -> Option<u32> {
 
 /// Eight `u16`s, then data that holds one subslice mask for each slice.
 fn i915_subslices(reply: &[u8]) -> Option<usize> {
-    let header = |index: usize| field(reply, 2 * index).map(|bytes| usize::from(u16::from_ne_bytes(bytes)));
-    let (slices, offset, stride) = (header(1)?, header(4)?, header(5)?);
-    Some(set_bits(reply.get(16 + offset..)?.get(..slices * stride)?).count())
+    let slices = usize::from(u16_at(reply, 2)?);
+    let offset = usize::from(u16_at(reply, 8)?);
+    let stride = usize::from(u16_at(reply, 10)?);
+    let masks = reply.get(16 + offset..)?.get(..slices * stride)?;
+    Some(set_bits(masks).count())
 }
 
 /// A run of masks, each after a `u16` GT, a `u16` kind and a `u32` length. One core can be in both kinds.
 fn xe_subslices(mut reply: &[u8]) -> Option<usize> {
     let mut cores = BTreeSet::new();
     while !reply.is_empty() {
-        let (gt, kind) = (u16::from_ne_bytes(field(reply, 0)?), u16::from_ne_bytes(field(reply, 2)?));
-        let length = u32::from_ne_bytes(field(reply, 4)?) as usize;
+        let gt = u16_at(reply, 0)?;
+        let kind = u16_at(reply, 2)?;
+        let length = u32_at(reply, 4)? as usize;
         let (mask, rest) = reply.get(8..)?.split_at_checked(length)?;
         if XE_CORE_MASKS.contains(&kind) {
             cores.extend(set_bits(mask).map(|bit| (gt, bit)));
@@ -54,11 +55,19 @@ fn xe_subslices(mut reply: &[u8]) -> Option<usize> {
 }
 
 fn set_bits(mask: &[u8]) -> impl Iterator<Item = usize> {
-    (0..mask.len() * 8).filter(|bit| mask[bit / 8] >> (bit % 8) & 1 == 1)
+    (0..mask.len() * 8).filter(|bit| mask[bit / 8] & (1 << (bit % 8)) != 0)
 }
 
-fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
-    bytes.get(offset..)?.first_chunk().copied()
+fn u16_at(bytes: &[u8], offset: usize) -> Option<u16> {
+    Some(u16::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
+fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
+    Some(u32::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
+fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
+    Some(u64::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?))
 }
 
 #[cfg(test)]

@@ -13,17 +13,23 @@ pub(crate) struct Term {
 pub(crate) fn terms(expression: &str) -> Vec<Term> {
     let text = expression.trim();
     let parts = split(text, "&&");
-    if parts.len() > 1 && split(text, "||").len() == 1 && split(text, ":").len() == 1 {
+    // `||` and `? :` bind less tightly than `&&`.
+    let is_conjunction = parts.len() > 1 && split(text, "||").len() == 1 && split(text, ":").len() == 1;
+    if is_conjunction {
         return parts.into_iter().flat_map(terms).collect();
     }
-    match (inside(text, "("), inside(text, BIND).map(|arguments| split(arguments, ",")).as_deref()) {
-        (Some(inner), _) => terms(inner),
-        (_, Some([name, value, body])) => {
-            let bind = |term: Term| Term { expression: format!("{BIND}{name},{value},{}\n)", term.expression), ..term };
-            terms(body).into_iter().map(bind).collect()
-        }
-        _ => vec![Term { written: text.split_whitespace().collect::<Vec<_>>().join(" "), expression: text.into() }],
+    if let Some(inner) = inside(text, "(") {
+        return terms(inner);
     }
+    if let Some(arguments) = inside(text, BIND)
+        && let [name, value, body] = split(arguments, ",")[..]
+    {
+        // The line break ends a comment that the term may end with.
+        let bind = |term: Term| Term { expression: format!("{BIND}{name},{value},{}\n)", term.expression), ..term };
+        return terms(body).into_iter().map(bind).collect();
+    }
+    let on_one_line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    vec![Term { written: on_one_line, expression: text.into() }]
 }
 
 /// The same expression in what the CEL library can evaluate.
@@ -67,7 +73,8 @@ fn group_length(text: &str) -> Option<usize> {
 
 /// At each `separator` outside brackets.
 fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
-    let (mut parts, mut start) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut start = 0;
     for (at, depth) in code(text) {
         if depth == 0 && at >= start && text[at..].starts_with(separator) {
             parts.push(&text[start..at]);
@@ -80,21 +87,36 @@ fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
 
 /// The position of each character outside strings and comments, with the number of brackets that are open after it.
 fn code(text: &str) -> impl Iterator<Item = (usize, i32)> {
-    let (mut depth, mut ends_with, mut is_escaped) = (0, None, false);
+    let mut depth = 0;
+    let mut within = Within::Code;
     text.char_indices().filter_map(move |(at, c)| {
-        match (ends_with, c) {
-            _ if std::mem::take(&mut is_escaped) => {}
-            (Some('"' | '\''), '\\') => is_escaped = true,
-            (Some(end), _) => ends_with = ends_with.filter(|_| c != end),
-            (None, '"' | '\'') => ends_with = Some(c),
-            (None, '/') if text[at..].starts_with("//") => ends_with = Some('\n'),
-            (None, _) => {
-                depth += i32::from("([{".contains(c)) - i32::from(")]}".contains(c));
+        within = match (within, c) {
+            (Within::Escape { quote }, _) => Within::String { quote },
+            (Within::String { quote }, '\\') => Within::Escape { quote },
+            (Within::String { quote }, _) if c == quote => Within::Code,
+            (Within::Comment, '\n') => Within::Code,
+            (Within::String { .. } | Within::Comment, _) => within,
+            (Within::Code, '"' | '\'') => Within::String { quote: c },
+            (Within::Code, '/') if text[at..].starts_with("//") => Within::Comment,
+            (Within::Code, _) => {
+                match c {
+                    '(' | '[' | '{' => depth += 1,
+                    ')' | ']' | '}' => depth -= 1,
+                    _ => {}
+                }
                 return Some((at, depth));
             }
-        }
+        };
         None
     })
+}
+
+#[derive(Clone, Copy)]
+enum Within {
+    Code,
+    String { quote: char },
+    Escape { quote: char },
+    Comment,
 }
 
 #[cfg(test)]

@@ -1,142 +1,165 @@
-//! Devices that are not in the slices at all. What the nodes report decides between the claim and the node.
+//! Devices that are not in the slices at all. What the nodes report shows whether the claim or a node is at fault.
 
 use std::collections::BTreeSet;
 
-use gpudra_model::{Dialect, PciAddress, Problem, Reason, Vendor};
+use gpudra_controller::{ProblemReport, own_devices};
+use gpudra_model::{Dialect, PciAddress, Reason, Vendor};
 
-use super::{Cause, Explanation, matching::Mismatch, requests::Wish};
-use crate::{Snapshot, reports};
+use super::{
+    explanation::{Cause, Explanation},
+    matching::Mismatch,
+    requests::Alternative,
+    search::Shortage,
+};
+use crate::{reports, snapshot::Snapshot};
 
-type IsEligible<'a> = &'a dyn Fn(&str) -> bool;
+/// Tells by a node's name whether to consider it.
+type NodeFilter<'a> = &'a dyn Fn(&str) -> bool;
 
-/// No device matches `wish`.
-pub(super) fn explain(snapshot: &Snapshot, is_eligible: IsEligible, wish: &Wish, mismatch: Mismatch) -> Explanation {
-    let Mismatch { is_of_class, term, values } = mismatch;
-    let (class, request) = (wish.class.metadata.name.as_deref().unwrap_or_default(), &wish.terms.name);
-    let wants_partition =
-        ["partition", "profile", "mig"].iter().any(|word| class.contains(word) || term.contains(word));
-    // A GPU that is out says nothing of what it would match, unless the term names it.
-    let is_relevant = |node: &str, problem: &Problem| match (problem.reason, problem.gpu) {
-        (Reason::FeatureMissing, _) => wants_partition,
-        (_, Some(gpu)) => {
-            !is_published(snapshot, node, Some(gpu))
-                && (is_of_class || term.contains(&gpu.gpu_name()) || term.contains(&gpu.to_string()))
-        }
-        // These name the vendor whose GPUs they keep out.
-        (Reason::HeldFromBefore | Reason::ChangingDialect | Reason::RivalPlugin | Reason::DriverReleased, _) => {
-            let is_about = |text: &str| Vendor::ALL.into_iter().find(|vendor| text.contains(&vendor.to_string()));
-            is_of_class && is_about(class).is_none_or(|vendor| is_about(&problem.cause) == Some(vendor))
-        }
-        _ => is_of_class && !is_published(snapshot, node, None),
-    };
-    if let Some(explanation) = reported(snapshot, is_eligible, is_relevant) {
+/// No device on the eligible nodes matches `alternative`.
+pub(super) fn nothing_matches(
+    snapshot: &Snapshot,
+    is_eligible: NodeFilter,
+    alternative: &Alternative,
+    mismatch: &Mismatch,
+) -> Explanation {
+    let class = alternative.class.metadata.name.as_deref().unwrap_or_default();
+    let is_relevant = |node: &str, problem: &ProblemReport| may_hide_a_match(snapshot, node, problem, class, mismatch);
+    if let Some(explanation) = reported_problem(snapshot, is_eligible, is_relevant) {
         return explanation;
     }
-    let is_silent = |node: &str| is_eligible(node) && !is_published(snapshot, node, None);
-    if is_of_class
-        && let Some(explanation) = unready(snapshot, &is_silent).or_else(|| not_installed(snapshot, is_eligible))
+    let publishes_nothing = |node: &str| is_eligible(node) && published_gpus(snapshot, node).next().is_none();
+    if mismatch.is_of_class
+        && let Some(explanation) =
+            unready_pod(snapshot, &publishes_nothing).or_else(|| not_installed(snapshot, is_eligible))
     {
         return explanation;
     }
-    let owner = if is_of_class { format!("class {class}") } else { format!("request {request}") };
-    let values = if values.is_empty() { values } else { format!("; {values}") };
-    let cure = match reports::unready(snapshot).into_keys().find(|node| is_silent(node)) {
+
+    let owner =
+        if mismatch.is_of_class { format!("class {class}") } else { format!("request {}", alternative.spec.name) };
+    let mut message = format!("No device matches the term `{}` in the selector of {owner}", mismatch.term);
+    if !mismatch.values.is_empty() {
+        message = format!("{message}; {}", mismatch.values);
+    }
+    let cure = match reports::unready_nodes(snapshot).into_keys().find(|node| publishes_nothing(node)) {
         Some(node) => format!("Change that term, unless it is meant for {node}, whose gpudra publishes nothing"),
-        None if is_of_class => "Ask for another class, or offer such devices in gpudra's policy".into(),
+        None if mismatch.is_of_class => "Ask for another class, or offer such devices in gpudra's policy".into(),
         None => "Change that term".into(),
     };
-    Cause::SelectorMatchesNothing
-        .says(format!("No device matches the term `{term}` in the selector of {owner}{values}"), cure)
+    Cause::SelectorMatchesNothing.says(message, cure)
 }
 
-/// Some devices match, and every node is `short` of at least so many.
-pub(super) fn too_few(snapshot: &Snapshot, is_eligible: IsEligible, (shortage, short): (String, usize)) -> Explanation {
-    let is_out = |node: &str, problem: &Problem| {
-        problem.gpu.is_some() && cause_of(problem.reason).is_some() && !is_published(snapshot, node, problem.gpu)
+/// Whether `problem` may keep a device out of the slices that would match.
+fn may_hide_a_match(
+    snapshot: &Snapshot,
+    node: &str,
+    problem: &ProblemReport,
+    class: &str,
+    mismatch: &Mismatch,
+) -> bool {
+    let Mismatch { is_of_class, term, .. } = mismatch;
+    if problem.known_reason() == Some(Reason::FeatureMissing) {
+        return ["partition", "profile", "mig"].iter().any(|word| class.contains(word) || term.contains(word));
+    }
+    if let Some(gpu) = problem.gpu {
+        // The attributes of a withdrawn GPU are unknown. A request's own term is taken to match only if it names the GPU.
+        let is_named = term.contains(&gpu.gpu_name()) || term.contains(&gpu.to_string());
+        return !is_published(snapshot, node, gpu) && (*is_of_class || is_named);
+    }
+    if let Some(vendor) = &problem.vendor {
+        let vendor_of_class = Vendor::ALL.iter().map(Vendor::to_string).find(|name| class.contains(name));
+        return *is_of_class && vendor_of_class.is_none_or(|name| name == *vendor);
+    }
+    *is_of_class && published_gpus(snapshot, node).next().is_none()
+}
+
+/// Some devices match, but no node has enough. Withdrawn GPUs are the cause if they would make up for it on one node.
+pub(super) fn too_few(snapshot: &Snapshot, is_eligible: NodeFilter, shortage: Shortage) -> Explanation {
+    let withdraws_a_gpu = |node: &str, problem: &ProblemReport| {
+        cause_of(problem).is_some() && problem.gpu.is_some_and(|gpu| !is_published(snapshot, node, gpu))
     };
     let open = reports::open_problems(snapshot);
-    let would_do = |node: &str| {
-        let out: BTreeSet<_> = open
-            .get(node)
-            .into_iter()
-            .flatten()
-            .filter(|problem| is_out(node, problem))
-            .map(|problem| problem.gpu)
-            .collect();
-        is_eligible(node) && out.len() >= short
+    let would_have_enough = |node: &str| {
+        let problems = open.get(node).into_iter().flatten();
+        let withdrawn: BTreeSet<_> = problems.filter(|it| withdraws_a_gpu(node, it)).map(|it| it.gpu).collect();
+        is_eligible(node) && withdrawn.len() >= shortage.devices
     };
-    reported(snapshot, &would_do, is_out).unwrap_or_else(|| {
-        Cause::TooFewDevices.says(shortage, "Ask for less, since one pod's devices all come from one node")
+    reported_problem(snapshot, &would_have_enough, withdraws_a_gpu).unwrap_or_else(|| {
+        Cause::TooFewDevices.says(&shortage.message, "Ask for less, since one pod's devices all come from one node")
     })
 }
 
-/// Whether the node's slices have any of gpudra's devices, or any of one GPU.
-fn is_published(snapshot: &Snapshot, node: &str, gpu: Option<PciAddress>) -> bool {
-    let specs = snapshot.slices.iter().map(|slice| &slice.spec).filter(|spec| spec.node_name.as_deref() == Some(node));
-    let mut devices = specs
-        .filter(|spec| Dialect::of_pool(&spec.driver, &spec.pool.name).is_some())
-        .flat_map(|spec| spec.devices.iter().flatten());
-    devices.any(|device| gpu.is_none() || PciAddress::from_device_name(&device.name) == gpu)
+/// The kubelet of `node` finds no driver to call.
+pub(super) fn driver_unreachable(snapshot: &Snapshot, node: &str) -> Explanation {
+    let is_this_node = |other: &str| other == node;
+    let stops_claims = |_: &str, problem: &ProblemReport| problem.known_reason().is_some_and(Reason::stops_every_claim);
+    reported_problem(snapshot, &is_this_node, stops_claims)
+        .or_else(|| unready_pod(snapshot, &is_this_node))
+        .or_else(|| not_installed(snapshot, &is_this_node))
+        .unwrap_or_else(|| {
+            let cure = "Check that the node has a Ready gpudra pod; the kubelet keeps trying";
+            not_ready(node, "the kubelet could not reach it", cure)
+        })
 }
 
-/// The kubelet finds no driver to call.
-pub(super) fn unreached(snapshot: &Snapshot, node: &str) -> Explanation {
-    let is_it = |other: &str| other == node;
-    let known = reported(snapshot, &is_it, |_, problem| problem.reason.stops_every_claim())
-        .or_else(|| unready(snapshot, &is_it))
-        .or_else(|| not_installed(snapshot, &is_it));
-    known.unwrap_or_else(|| {
-        not_ready(
-            node,
-            "the kubelet could not reach it",
-            "Check that the node has a Ready gpudra pod; the kubelet keeps trying",
-        )
-    })
+/// The GPU of each of gpudra's devices in the node's slices.
+fn published_gpus(snapshot: &Snapshot, node: &str) -> impl Iterator<Item = PciAddress> {
+    let slices = snapshot.slices.iter().filter(move |slice| slice.spec.node_name.as_deref() == Some(node));
+    own_devices(slices).filter_map(|device| PciAddress::from_device_name(&device.name))
 }
 
-fn reported(
+fn is_published(snapshot: &Snapshot, node: &str, gpu: PciAddress) -> bool {
+    published_gpus(snapshot, node).any(|published| published == gpu)
+}
+
+fn reported_problem(
     snapshot: &Snapshot,
-    is_eligible: IsEligible,
-    is_relevant: impl Fn(&str, &Problem) -> bool,
+    is_eligible: NodeFilter,
+    is_relevant: impl Fn(&str, &ProblemReport) -> bool,
 ) -> Option<Explanation> {
     let open = reports::open_problems(snapshot);
-    let all = open
-        .iter()
-        .filter(|(node, _)| is_eligible(node))
-        .flat_map(|(node, problems)| problems.iter().map(move |problem| (node, problem)));
-    let relevant = all
-        .filter(|(node, problem)| is_relevant(node, problem))
-        .filter_map(|(node, problem)| Some((cause_of(problem.reason)?, node, problem)));
-    let (cause, node, problem) = relevant.min_by_key(|(cause, ..)| *cause != Cause::FeatureGateOff)?;
-    let (what, cure) =
-        (format!("{}{} ({})", problem.prefix(), problem.cause, problem.reason.name()), problem.reason.cure());
-    Some(match cause {
-        Cause::FeatureGateOff => cause.says(format!("No such partition is offered on {node}, for {what}"), cure),
-        Cause::Tainted => cause.says(
+    let mut relevant = Vec::new();
+    for (node, problems) in open.iter().filter(|(node, _)| is_eligible(node)) {
+        for problem in problems.iter().filter(|problem| is_relevant(node, problem)) {
+            if let Some(cause) = cause_of(problem) {
+                relevant.push((cause, node, problem));
+            }
+        }
+    }
+    // A feature gate that is off comes first, because to cure anything else would not be enough.
+    let gate_off = relevant.iter().find(|(cause, ..)| *cause == Cause::FeatureGateOff);
+    let &(cause, node, problem) = gate_off.or(relevant.first())?;
+
+    let what = format!("{} ({})", problem.cause_with_gpu(), problem.reason);
+    let message = match cause {
+        Cause::FeatureGateOff => format!("No such partition is offered on {node}, for {what}"),
+        Cause::Tainted => {
             format!(
                 "Too few devices that fit are offered, and on {node} a GPU is withdrawn in place of a taint: {what}"
-            ),
-            cure,
-        ),
-        _ => not_ready(node, &what, cure),
-    })
+            )
+        }
+        _ => return Some(not_ready(node, &what, &problem.cure)),
+    };
+    Some(cause.says(message, &problem.cure))
 }
 
-fn unready(snapshot: &Snapshot, is_eligible: IsEligible) -> Option<Explanation> {
-    let (node, state) = reports::unready(snapshot).into_iter().find(|(node, _)| is_eligible(node))?;
+fn unready_pod(snapshot: &Snapshot, is_eligible: NodeFilter) -> Option<Explanation> {
+    let (node, state) = reports::unready_nodes(snapshot).into_iter().find(|(node, _)| is_eligible(node))?;
     Some(not_ready(node, &state, "Read that pod's log, or run `gpudra doctor` in it"))
 }
 
-fn not_installed(snapshot: &Snapshot, is_eligible: IsEligible) -> Option<Explanation> {
-    let of_gpus = snapshot.slices.iter().filter(|slice| Dialect::of_driver(&slice.spec.driver).is_some());
-    let mut nodes: Vec<_> = snapshot.drivers.iter().flatten().filter_map(reports::node_of).collect();
-    nodes.extend(of_gpus.filter_map(|slice| slice.spec.node_name.as_deref()));
-    (!nodes.into_iter().any(is_eligible)).then(|| {
-        let message =
-            "gpudra is not ready: no node that the pod may run on has a gpudra pod in sight, or publishes a GPU";
-        Cause::DriverNotReady
-            .says(message, "Install the chart, and check that its nodeSelector and tolerations cover the GPU nodes")
-    })
+fn not_installed(snapshot: &Snapshot, is_eligible: NodeFilter) -> Option<Explanation> {
+    let with_pod = reports::driver_pods(snapshot).map(|(node, _)| node);
+    let gpu_slices = snapshot.slices.iter().filter(|slice| Dialect::of_driver(&slice.spec.driver).is_some());
+    let with_gpus = gpu_slices.filter_map(|slice| slice.spec.node_name.as_deref());
+    if with_pod.chain(with_gpus).any(is_eligible) {
+        return None;
+    }
+    Some(Cause::DriverNotReady.says(
+        "gpudra is not ready: no node that the pod may run on has a gpudra pod in sight, or publishes a GPU",
+        "Install the chart, and check that its nodeSelector and tolerations cover the GPU nodes",
+    ))
 }
 
 fn not_ready(node: &str, why: &str, cure: &str) -> Explanation {
@@ -144,27 +167,34 @@ fn not_ready(node: &str, why: &str, cure: &str) -> Explanation {
 }
 
 /// `None` for a problem that keeps no device out of the slices.
-fn cause_of(reason: Reason) -> Option<Cause> {
+fn cause_of(problem: &ProblemReport) -> Option<Cause> {
     use Reason::*;
-    Some(match reason {
-        FeatureMissing => Cause::FeatureGateOff,
-        GpuUnresponsive
-        | GpuRemoved
-        | FatalXid
-        | UncorrectedMemoryError
-        | ResetRequired
-        | RowRemapFailed
-        | GpuWedged
-        | FabricNotReady
-        | Cordoned
-        | Reconfiguring => Cause::Tainted,
-        CheckpointDamaged
-        | HoldersUnknown
-        | HookUnusable
-        | LabelsNotAccepted
-        | MpsUnavailable
-        | ClaimedDeviceUnusable
-        | DeviceNodeNotCreated => return None,
-        _ => Cause::DriverNotReady,
-    })
+    match problem.known_reason() {
+        Some(FeatureMissing) => Some(Cause::FeatureGateOff),
+        Some(
+            GpuUnresponsive
+            | GpuRemoved
+            | FatalXid
+            | UncorrectedMemoryError
+            | ResetRequired
+            | RowRemapFailed
+            | GpuWedged
+            | FabricNotReady
+            | Cordoned
+            | Reconfiguring
+            | QueryFailed
+            | ChangeUnfinished,
+        ) => Some(Cause::Tainted),
+        Some(
+            CheckpointDamaged
+            | HoldersUnknown
+            | HookUnusable
+            | LabelsNotAccepted
+            | MpsUnavailable
+            | ClaimedDeviceUnusable
+            | DeviceNodeNotCreated
+            | FaultsUnwatched,
+        ) => None,
+        _ => Some(Cause::DriverNotReady),
+    }
 }

@@ -2,16 +2,18 @@
 
 use std::{
     fs::{self, File},
+    io,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
 use flate2::{Compression, write::GzEncoder};
 use gpudra_model::{Dialect, Inventory};
+use gpudra_node::load_policy;
 use serde_json::{Value, json};
 
 use super::api::ApiView;
-use crate::{cli::DoctorArgs, devices, policy_file};
+use crate::{cli::DoctorArgs, devices};
 
 pub(super) fn write(
     path: &Path,
@@ -28,37 +30,54 @@ pub(super) fn write(
         ("versions.json", json!({"gpudra": env!("CARGO_PKG_VERSION"), "kernel": kernel})),
     ];
     if let Some(view) = view {
-        let (cluster, status) =
-            (view.cluster(), view.node().ok().and_then(|node| node.status.clone()).unwrap_or_default());
-        let node = json!({"labels": cluster.labels, "annotations": cluster.annotations, "nodeInfo": status.node_info, "allocatable": status.allocatable});
-        let slices: Vec<_> = view
-            .slices
-            .iter()
-            .flatten()
-            .map(|slice| &slice.spec)
-            .filter(|spec| Dialect::of_driver(&spec.driver).is_some())
-            .collect();
-        documents.extend([("node.json", node), ("slices.json", json!(slices))]);
+        documents.push(("node.json", node(view)));
+        documents.push(("slices.json", gpu_slices(view)));
     }
-    let mut files: Vec<_> =
-        documents.into_iter().map(|(name, value)| (PathBuf::from(name), format!("{value:#}\n").into_bytes())).collect();
-    // A --config that is no policy could be any file.
-    let policy = args.machine.config.as_ref().filter(|path| policy_file::load(path).is_ok());
-    files.extend(policy.and_then(|path| Some(("policy.yaml".into(), fs::read(path).ok()?))));
-    files.extend(
-        state.iter().filter_map(|path| Some((Path::new("state").join(path.file_name()?), fs::read(path).ok()?))),
-    );
-    files.sort();
 
-    let archive = || {
-        let mut archive = tar::Builder::new(GzEncoder::new(File::create(path)?, Compression::default()));
-        for (name, bytes) in &files {
-            let mut header = tar::Header::new_gnu();
-            header.set_size(bytes.len() as u64);
-            header.set_mode(0o644);
-            archive.append_data(&mut header, Path::new("gpudra-bundle").join(name), &bytes[..])?;
+    let mut files = Vec::new();
+    for (name, value) in documents {
+        files.push((PathBuf::from(name), format!("{value:#}\n").into_bytes()));
+    }
+    // A --config that is no policy could be any file.
+    if let Some(policy) = args.machine.config.as_ref().filter(|path| load_policy(path).is_ok())
+        && let Ok(bytes) = fs::read(policy)
+    {
+        files.push(("policy.yaml".into(), bytes));
+    }
+    for path in state {
+        // A claim's spec may have gone since it was listed.
+        if let (Some(name), Ok(bytes)) = (path.file_name(), fs::read(path)) {
+            files.push((Path::new("state").join(name), bytes));
         }
-        archive.into_inner()?.finish().map(drop)
-    };
-    archive().with_context(|| format!("cannot write the bundle {}", path.display()))
+    }
+    files.sort();
+    write_archive(path, &files).with_context(|| format!("cannot write the bundle {}", path.display()))
+}
+
+fn node(view: &ApiView) -> Value {
+    let cluster = view.cluster();
+    let status = view.node().ok().and_then(|node| node.status.clone()).unwrap_or_default();
+    json!({
+        "labels": cluster.labels,
+        "annotations": cluster.annotations,
+        "nodeInfo": status.node_info,
+        "allocatable": status.allocatable,
+    })
+}
+
+fn gpu_slices(view: &ApiView) -> Value {
+    let specs = view.slices().unwrap_or_default().iter().map(|slice| &slice.spec);
+    json!(Vec::from_iter(specs.filter(|spec| Dialect::of_driver(&spec.driver).is_some())))
+}
+
+fn write_archive(path: &Path, files: &[(PathBuf, Vec<u8>)]) -> io::Result<()> {
+    let mut archive = tar::Builder::new(GzEncoder::new(File::create(path)?, Compression::default()));
+    for (name, bytes) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(bytes.len() as u64);
+        header.set_mode(0o644);
+        archive.append_data(&mut header, Path::new("gpudra-bundle").join(name), &bytes[..])?;
+    }
+    archive.into_inner()?.finish()?;
+    Ok(())
 }

@@ -2,68 +2,77 @@
 
 use std::collections::BTreeSet;
 
-use gpudra_model::{Inputs, Inventory, Limits, PciAddress, Problem, Reason, Vendor};
+use gpudra_model::{Inventory, Limits, PciAddress, PciFunction, Problem, Reason, Vendor};
+use gpudra_node::Backends;
 use gpudra_nvidia::ComputeCheck;
 
-use super::Finding;
+use super::finding::Finding;
 use crate::machine::Machine;
 
-pub(super) fn check(machine: &Machine, inputs: &Inputs, inventory: &Inventory, knows_cluster: bool) -> Vec<Finding> {
-    let present: Vec<_> =
-        Vendor::ALL.iter().filter_map(|&vendor| inputs.survey(vendor)).flat_map(|survey| &survey.present).collect();
-    let counts =
-        Vendor::ALL.map(|vendor| format!("{} {vendor}", present.iter().filter(|pci| pci.vendor == vendor).count()));
-    let mut findings = vec![Finding::ok("pci", format!("GPUs on the bus: {}", counts.join(", ")))];
+/// `present` are the GPUs on the bus.
+pub(super) fn check(
+    machine: &Machine,
+    present: &[&PciFunction],
+    inventory: &Inventory,
+    knows_cluster: bool,
+) -> Vec<Finding> {
+    let problems = problems(machine, present, inventory, knows_cluster);
+    let failures_of = |check: &'static str| -> Vec<Finding> {
+        let own = problems.iter().filter(|problem| check_for(problem.reason) == check);
+        own.map(|problem| Finding::of(check, problem)).collect()
+    };
 
-    let usable = inventory.devices.iter().filter(|device| device.handle.is_some());
-    let of_nodes: BTreeSet<_> = usable
-        .filter_map(|device| {
-            Some(machine.backend(device.vendor).access(device, &Limits::default()).err()?.on(device.gpu))
-        })
-        .collect();
-    // A library that found no driver is no fault on a node that has no GPU for it.
-    let has_nvidia = present.iter().any(|pci| pci.vendor == Vendor::Nvidia) || !machine.host.shows_pci_bus();
-    let counts = |problem: &&Problem| match problem.reason {
-        Reason::FeatureMissing => knows_cluster,
-        Reason::KernelDriverMissing | Reason::LibraryMissing => problem.gpu.is_some() || has_nvidia,
-        _ => true,
-    };
-    let persistence = machine.nvidia.check_persistence();
-    let problems: Vec<_> = inventory.problems.iter().chain(&of_nodes).chain(&persistence).filter(counts).collect();
-    let failures_of = |check| {
-        let own = problems.iter().filter(move |problem| link_of(problem.reason) == check);
-        own.map(move |problem| Finding::of(check, problem))
-    };
+    let count = |vendor| format!("{} {vendor}", present.iter().filter(|pci| pci.vendor == vendor).count());
+    let mut findings = vec![Finding::ok("pci", format!("GPUs on the bus: {}", Vendor::ALL.map(count).join(", ")))];
     findings.extend(failures_of("pci"));
 
-    let drivers: BTreeSet<_> = present.iter().filter_map(|pci| pci.driver.as_deref()).collect();
-    let (answering, files) = (inventory.gpus.len(), inventory.driver_files(Vendor::Nvidia).len());
-    let if_any = |count: usize, good: String, why_not: &str| if count > 0 { Ok(good) } else { Err(why_not.to_owned()) };
-    for (check, otherwise) in [
-        ("kernel driver", if_any(drivers.len(), Vec::from_iter(drivers).join(", "), "there is no GPU")),
-        (
-            "libraries",
-            if_any(
-                files,
-                format!("NVML answers, and containers get {files} driver files"),
-                "no NVIDIA GPU has its driver",
-            ),
-        ),
-        ("device nodes", if_any(answering, format!("present for {answering} GPUs"), "no GPU answers")),
-        ("health", if_any(answering, format!("no fault on {answering} GPUs"), "no GPU answers")),
-    ] {
-        let before = findings.len();
-        findings.extend(failures_of(check));
-        if findings.len() == before {
-            findings
-                .push(otherwise.map_or_else(|why| Finding::skipped(check, why), |detail| Finding::ok(check, detail)));
+    let drivers = Vec::from_iter(BTreeSet::from_iter(present.iter().filter_map(|pci| pci.driver.as_deref())));
+    let answering = inventory.gpus.len();
+    let files = inventory.driver_files(Vendor::Nvidia).len();
+    let libraries = format!("NVML answers, and containers get {files} driver files");
+    // Each check, how many things it has looked at, what it says if they are fine, and why there may be none.
+    let checks = [
+        ("kernel driver", drivers.len(), drivers.join(", "), "there is no GPU"),
+        ("libraries", files, libraries, "no NVIDIA GPU has its driver"),
+        ("device nodes", answering, format!("present for {answering} GPUs"), "no GPU answers"),
+        ("health", answering, format!("no fault on {answering} GPUs"), "no GPU answers"),
+    ];
+    for (check, looked_at, if_fine, why_none) in checks {
+        let failures = failures_of(check);
+        if !failures.is_empty() {
+            findings.extend(failures);
+        } else if looked_at > 0 {
+            findings.push(Finding::ok(check, if_fine));
+        } else {
+            findings.push(Finding::skipped(check, why_none));
         }
     }
     findings.extend(failures_of("policy"));
     findings
 }
 
-fn link_of(reason: Reason) -> &'static str {
+fn problems(machine: &Machine, present: &[&PciFunction], inventory: &Inventory, knows_cluster: bool) -> Vec<Problem> {
+    let mut of_device_nodes = BTreeSet::new();
+    for device in inventory.devices.iter().filter(|device| device.handle.is_some()) {
+        if let Err(problem) = machine.of(device.vendor).access(device, &Limits::default()) {
+            of_device_nodes.insert(problem.on(device.gpu));
+        }
+    }
+    let mut problems = inventory.problems.clone();
+    problems.extend(of_device_nodes);
+    problems.extend(machine.nvidia.check_persistence());
+
+    // A library that found no driver is no fault on a node that has no GPU for it.
+    let may_have_nvidia = present.iter().any(|pci| pci.vendor == Vendor::Nvidia) || !machine.host.shows_pci_bus();
+    problems.retain(|problem| match problem.reason {
+        Reason::FeatureMissing => knows_cluster,
+        Reason::KernelDriverMissing | Reason::LibraryMissing => problem.gpu.is_some() || may_have_nvidia,
+        _ => true,
+    });
+    problems
+}
+
+fn check_for(reason: Reason) -> &'static str {
     use Reason::*;
     match reason {
         UnsupportedGpu => "pci",
@@ -82,26 +91,29 @@ fn link_of(reason: Reason) -> &'static str {
 }
 
 pub(super) fn compute(machine: &Machine, inventory: &Inventory, held: &BTreeSet<PciAddress>) -> Vec<Finding> {
-    let mut units = BTreeSet::new();
-    let devices = inventory.devices.iter().filter(|device| device.vendor == Vendor::Nvidia && device.handle.is_some());
-    let findings: Vec<_> = devices
-        .filter(|device| units.insert(&device.unit))
-        .map(|device| {
-            let (unit, is_held) = (&device.unit, held.contains(&device.gpu));
-            match if is_held {
-                ComputeCheck::Skipped("it is busy with a claim".into())
-            } else {
-                machine.nvidia.check_compute(device)
-            } {
-                ComputeCheck::Passed => {
-                    Finding::ok("compute", format!("{unit}: copied memory both ways, and compiled and ran a kernel"))
-                }
-                ComputeCheck::Skipped(why) => Finding::skipped("compute", format!("{unit}: {why}")),
-                ComputeCheck::Failed(cause) => {
-                    Finding::failed("compute", Reason::ComputeFailed, format!("{unit}: {cause}"))
-                }
+    const CHECK: &str = "compute";
+    let mut checked_units = BTreeSet::new();
+    let mut findings = Vec::new();
+    for device in &inventory.devices {
+        let unit = &device.unit;
+        if device.vendor != Vendor::Nvidia || device.handle.is_none() || !checked_units.insert(unit) {
+            continue;
+        }
+        let outcome = if held.contains(&device.gpu) {
+            ComputeCheck::Skipped("it is busy with a claim".into())
+        } else {
+            machine.nvidia.check_compute(device)
+        };
+        findings.push(match outcome {
+            ComputeCheck::Passed => {
+                Finding::ok(CHECK, format!("{unit}: copied memory both ways, and compiled and ran a kernel"))
             }
-        })
-        .collect();
-    if findings.is_empty() { vec![Finding::skipped("compute", "no NVIDIA GPU answers")] } else { findings }
+            ComputeCheck::Skipped(why) => Finding::skipped(CHECK, format!("{unit}: {why}")),
+            ComputeCheck::Failed(cause) => Finding::failed(CHECK, Reason::ComputeFailed, format!("{unit}: {cause}")),
+        });
+    }
+    if findings.is_empty() {
+        findings.push(Finding::skipped(CHECK, "no NVIDIA GPU answers"));
+    }
+    findings
 }

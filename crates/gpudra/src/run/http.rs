@@ -12,6 +12,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use gpudra_model::lock;
+use gpudra_node::Status;
 use http_body_util::Full;
 use hyper::{
     Method, Request, Response, StatusCode,
@@ -31,7 +32,6 @@ use tokio::{
 use super::{
     connections::{Connection, Connections, MAX_CONNECTIONS},
     metrics::Metrics,
-    status::Status,
 };
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

@@ -1,8 +1,16 @@
 //! The text of `/metrics`. `docs/metrics.md` lists it.
 
-use std::{collections::BTreeMap, fmt, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::PathBuf,
+    time::Instant,
+};
 
-use gpudra_model::{Inventory, PciAddress, Usage, plain_text};
+use gpudra_host::Host;
+use gpudra_kubelet_plugin::{Holder, list_holders};
+use gpudra_model::{GpuView, Inventory, PciAddress, Recipient, State, Usage, cause_chain, plain_text};
+use gpudra_node::{Meter, Readings, Status};
 use hyper::body::Bytes;
 use prometheus_client::{
     collector::Collector,
@@ -10,12 +18,7 @@ use prometheus_client::{
     metrics::{MetricType, gauge::ConstGauge},
     registry::Registry,
 };
-use tokio::sync::Mutex;
-
-use super::{
-    status::Status,
-    usage::{Meter, Readings},
-};
+use tokio::{sync::Mutex, time::timeout};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -24,29 +27,62 @@ pub(super) struct Metrics {
     counters: Registry,
     status: Status,
     meter: Meter,
+    /// The node's own `/`, where the kubelet's socket is.
+    node: Host,
+    kubelet_dir: PathBuf,
     /// The last text, and when its gathering began. Scrapes that have waited since before then share it.
     last: Mutex<Option<(Instant, Bytes)>>,
 }
 
 impl Metrics {
-    pub(super) fn new(counters: Registry, status: Status, meter: Meter) -> Self {
-        Self { counters, status, meter, last: Mutex::default() }
+    pub(super) fn new(counters: Registry, status: Status, meter: Meter, node: Host, kubelet_dir: PathBuf) -> Self {
+        Self { counters, status, meter, node, kubelet_dir, last: Mutex::default() }
     }
 
     pub(super) async fn scrape(&self) -> Result<Bytes, fmt::Error> {
-        let (asked, mut last) = (Instant::now(), self.last.lock().await);
+        let asked = Instant::now();
+        let mut last = self.last.lock().await;
         if let Some((_, text)) = last.as_ref().filter(|(begun, _)| *begun >= asked) {
             return Ok(text.clone());
         }
-        let (begun, inventory, mut gauges) = (Instant::now(), self.status.inventory(), Gauges::default());
-        gauges.add_usage(&inventory, &self.meter.read(&inventory).await);
-        gauges.add_status(&self.status);
 
-        let (mut gathered, mut body) = (Registry::with_prefix("gpudra"), String::new());
-        gathered.register_collector(Box::new(gauges));
+        let begun = Instant::now();
+        let mut gathered = Registry::with_prefix("gpudra");
+        gathered.register_collector(Box::new(self.gather().await));
+        let mut body = String::new();
         text::encode_registry(&mut body, &self.counters)?;
         text::encode(&mut body, &gathered)?;
-        Ok(last.insert((begun, body.into())).1.clone())
+
+        let body = Bytes::from(body);
+        *last = Some((begun, body.clone()));
+        Ok(body)
+    }
+
+    async fn gather(&self) -> Gauges {
+        let inventory = self.status.inventory();
+        let mut readings = Readings::default();
+        let mut holders = None;
+        let mut sources = Vec::new();
+        if !inventory.devices.is_empty() {
+            (readings, holders) = tokio::join!(self.meter.read(), self.ask_kubelet());
+            sources.extend(readings.answered.iter().map(|(vendor, &is_up)| (vendor.to_string(), is_up)));
+            sources.push(("kubelet".into(), holders.is_some()));
+        }
+
+        let mut gauges = Gauges::default();
+        gauges.add_facts(&inventory);
+        gauges.add_usage(&readings);
+        gauges.add_holders(&holders.unwrap_or_default());
+        let sources = sources.into_iter().map(|(source, is_up)| (vec![("source", source)], is_up.into()));
+        gauges.add("usage_source_up", "1 if the kubelet, or a vendor's GPUs, answered this scrape in time.", sources);
+        gauges.add_status(&self.status);
+        gauges
+    }
+
+    /// `None` if it fails or is late, which `usage_source_up` then shows.
+    async fn ask_kubelet(&self) -> Option<BTreeSet<Holder>> {
+        let answer = timeout(Meter::PATIENCE, list_holders(&self.node, &self.kubelet_dir)).await.ok()?;
+        answer.inspect_err(|error| tracing::debug!("{}", cause_chain(error))).ok()
     }
 }
 
@@ -59,8 +95,8 @@ impl Gauges {
     fn add(&mut self, name: &'static str, help: &'static str, series: impl IntoIterator<Item = (Labels, f64)>) {
         let mut sums = BTreeMap::new();
         for (labels, value) in series {
-            *sums.entry(labels.into_iter().map(|(name, text)| (name, plain_text(&text))).collect()).or_default() +=
-                value;
+            let labels = labels.into_iter().map(|(name, text)| (name, plain_text(&text))).collect();
+            *sums.entry(labels).or_default() += value;
         }
         self.0.push((name, help, sums));
     }
@@ -68,18 +104,18 @@ impl Gauges {
     fn add_status(&mut self, status: &Status) {
         let inventory = status.inventory();
         self.add("ready", "1 if /readyz says so.", [(Vec::new(), status.is_ready().into())]);
-        let devices = inventory
-            .devices
-            .iter()
-            .map(|device| vec![("vendor", device.vendor.to_string()), ("state", device.state().into())]);
-        self.add("devices", "This node's devices.", devices.map(once));
-        let healthy: BTreeMap<_, _> =
-            inventory.devices.iter().map(|device| (device.gpu, device.sickness().is_none())).collect();
-        self.add(
-            "gpu_healthy",
-            "0 while the GPU is sick.",
-            healthy.into_iter().map(|(gpu, is_healthy)| (about(gpu), is_healthy.into())),
-        );
+        // A GPU that is away for a driver upgrade or a virtual machine is remembered with its devices, and has none now.
+        let is_away = |view: &GpuView| {
+            matches!(view.state, State::Released(Recipient::DriverUpgrade | Recipient::VirtualMachine))
+        };
+        let own_views = inventory.views().filter(|view| !is_away(view));
+        let devices: Vec<_> = own_views.flat_map(|view| &view.devices).collect();
+        let states =
+            devices.iter().map(|device| vec![("vendor", device.vendor.to_string()), ("state", device.state().into())]);
+        self.add("devices", "This node's devices.", states.map(once));
+        let healthy: BTreeMap<_, _> = devices.iter().map(|device| (device.gpu, device.sickness().is_none())).collect();
+        let healthy = healthy.into_iter().map(|(gpu, is_healthy)| (about(gpu), is_healthy.into()));
+        self.add("gpu_healthy", "0 while the GPU is sick.", healthy);
         let problems = status.problems().into_iter().map(|problem| {
             vec![
                 ("reason", problem.reason.name().into()),
@@ -89,7 +125,7 @@ impl Gauges {
         self.add("problems", "What is wrong on this node; /readyz has the cause and the cure.", problems.map(once));
     }
 
-    fn add_usage(&mut self, inventory: &Inventory, readings: &Readings) {
+    fn add_facts(&mut self, inventory: &Inventory) {
         let info = inventory.gpus.iter().map(|(&address, gpu)| {
             let facts =
                 [("product", &gpu.product_name), ("uuid", &gpu.uuid), ("driver_version", &gpu.details.driver_version)];
@@ -99,7 +135,9 @@ impl Gauges {
         self.add("gpu_info", "What each GPU is.", info.map(once));
         let totals = inventory.gpus.iter().filter_map(|(&address, gpu)| Some((about(address), gpu.memory? as f64)));
         self.add("gpu_memory_total_bytes", "The memory that workloads can use.", totals);
+    }
 
+    fn add_usage(&mut self, readings: &Readings) {
         let mut per_gpu = |name, help, value: fn(&Usage) -> Option<f64>| {
             self.add(name, help, readings.gpus.iter().filter_map(|usage| Some((about(usage.gpu), value(usage)?))));
         };
@@ -108,34 +146,33 @@ impl Gauges {
         per_gpu("gpu_temperature_celsius", "The GPU's temperature.", |usage| usage.celsius);
         per_gpu("gpu_power_watts", "The power that the GPU draws.", |usage| usage.watts);
 
-        let holders = readings.holders.iter().filter_map(|holder| {
-            let names = [
-                ("device", &holder.device),
-                ("namespace", &holder.namespace),
-                ("pod", &holder.pod),
-                ("claim", &holder.claim),
-            ];
-            Some(
-                [
-                    about(PciAddress::from_device_name(&holder.device)?),
-                    names.map(|(name, text)| (name, text.clone())).into(),
-                ]
-                .concat(),
-            )
-        });
-        self.add("gpu_holder", "1 for each pod that holds a device now.", holders.map(once));
-        let of_pods = readings.gpus.iter().flat_map(|usage| {
-            usage.processes.iter().filter_map(|(pid, bytes)| {
-                let (namespace, pod) = readings.pods.get(pid)?.clone();
-                Some(([about(usage.gpu), vec![("namespace", namespace), ("pod", pod)]].concat(), *bytes as f64))
-            })
-        });
+        let mut of_pods = Vec::new();
+        for usage in &readings.gpus {
+            for (pid, bytes) in &usage.processes {
+                if let Some((namespace, pod)) = readings.pods.get(pid).cloned() {
+                    let labels = vec![("gpu", usage.gpu.gpu_name()), ("namespace", namespace), ("pod", pod)];
+                    of_pods.push((labels, *bytes as f64));
+                }
+            }
+        }
         self.add("pod_memory_used_bytes", "The GPU memory of a pod's processes.", of_pods);
-        let sources = readings
-            .answered
-            .iter()
-            .map(|(source, has_answered)| (vec![("source", source.clone())], f64::from(*has_answered)));
-        self.add("usage_source_up", "1 if the kubelet, or a vendor's GPUs, answered this scrape in time.", sources);
+    }
+
+    fn add_holders(&mut self, holders: &BTreeSet<Holder>) {
+        let labels_of = |holder: &Holder| {
+            Some(vec![
+                ("gpu", PciAddress::from_device_name(&holder.device)?.gpu_name()),
+                ("device", holder.device.clone()),
+                ("namespace", holder.namespace.clone()),
+                ("pod", holder.pod.clone()),
+                ("claim", holder.claim.clone()),
+            ])
+        };
+        self.add(
+            "gpu_holder",
+            "1 for each pod that holds a device now.",
+            holders.iter().filter_map(labels_of).map(once),
+        );
     }
 }
 

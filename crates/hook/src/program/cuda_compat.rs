@@ -2,9 +2,11 @@
 //!
 //! The choice is the one that NVIDIA's container toolkit makes as of version 1.19.1.
 
-use std::{fs, io, path::Path};
+use std::{fs, path::Path};
 
-use super::{elf::Elf, json, rootfs::Rootfs};
+use serde_json::Value;
+
+use super::{elf::Elf, error::Error, rootfs::Rootfs};
 
 pub(super) const FOLDER: &str = "/usr/local/cuda/compat";
 /// NVIDIA's package has about a dozen files.
@@ -18,8 +20,12 @@ const NOTE_OWNER: &str = "NVIDIA Corporation";
 /// Words in the names of the GPUs on which a newer libcuda refuses to start, with error 804.
 const CONSUMER_BRANDS: [&str; 2] = ["GeForce", "TITAN"];
 
-/// A library for the cache: the name by which it is loaded, and its path.
-pub(super) type Library = (String, String);
+/// A library for the cache.
+pub(super) struct Library {
+    /// The name by which it is loaded.
+    pub(super) name: String,
+    pub(super) path: String,
+}
 
 /// A driver's version, such as 535.261.03. Its first number is the branch.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,34 +48,43 @@ impl Version {
 }
 
 /// The image's libraries that are to come before the host's. There are none unless its libcuda suits the host's driver.
-pub(super) fn libraries(rootfs: &Rootfs, host: &Version) -> io::Result<Vec<Library>> {
+pub(super) fn libraries(rootfs: &Rootfs, host: &Version) -> Result<Vec<Library>, Error> {
     let entries = match rootfs.list(FOLDER, MAX_FILES) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        Err(error) if error.is_not_found() => return Ok(Vec::new()),
         entries => entries?,
     };
     let path_of = |name: &str| format!("{FOLDER}/{name}");
 
-    let files = entries.iter().filter(|(_, kind)| kind.is_file());
-    let mut candidates = files.filter_map(|(name, _)| Some((path_of(name), Version::of_libcuda(name)?)));
+    let files = entries.iter().filter(|entry| entry.kind.is_file());
+    let mut candidates = files.filter_map(|file| Some((path_of(&file.name), Version::of_libcuda(&file.name)?)));
     let Some((libcuda, version)) = candidates.next() else { return Ok(Vec::new()) };
     if candidates.next().is_some() {
-        return Err(io::Error::other("it holds more than one libcuda"));
+        return Err(Error::SeveralLibcudas);
     }
     let note = Elf::native(rootfs.open(&libcuda)?)?.note(NOTE_SECTION, NOTE_OWNER);
-    let branches = note.and_then(|note| json::numbers_at(&note.to_lowercase(), "driver"));
+    let branches = note.as_deref().and_then(branches_in_note);
     if !suits(&version, branches.as_deref(), host) {
         return Ok(Vec::new());
     }
 
     // Both names lead to the new libcuda even where the image lacks a link, or a process could load two versions.
-    let mut libraries = Vec::from(LIBCUDA_NAMES.map(|name| (name.to_owned(), libcuda.clone())));
-    for (name, _) in &entries {
-        let has_library_name = name.starts_with("lib") && name.contains(".so") && !LIBCUDA_NAMES.contains(&&**name);
-        if has_library_name && rootfs.open(&path_of(name)).and_then(Elf::native).is_ok() {
-            libraries.push((name.clone(), path_of(name)));
+    let mut libraries = Vec::from(LIBCUDA_NAMES.map(|name| Library { name: name.to_owned(), path: libcuda.clone() }));
+    for name in entries.into_iter().map(|entry| entry.name) {
+        let path = path_of(&name);
+        let is_other_library =
+            name.starts_with("lib") && name.contains(".so") && !LIBCUDA_NAMES.contains(&name.as_str());
+        if is_other_library && rootfs.open(&path).and_then(Elf::native).is_ok() {
+            libraries.push(Library { name, path });
         }
     }
     Ok(libraries)
+}
+
+/// The list is read whole or not at all. Its key may be in upper or lower case.
+fn branches_in_note(note: &str) -> Option<Vec<u32>> {
+    let note: Value = serde_json::from_str(&note.to_lowercase()).ok()?;
+    let branches = note["driver"].as_array()?;
+    branches.iter().map(|branch| u32::try_from(branch.as_u64()?).ok()).collect()
 }
 
 fn suits(image: &Version, branches: Option<&[u32]>, host: &Version) -> bool {
@@ -79,13 +94,15 @@ fn suits(image: &Version, branches: Option<&[u32]>, host: &Version) -> bool {
     }
 }
 
-/// Whether one of the GPUs in the kernel driver's folder `gpus` is a consumer's, and is named in the container's
-/// `config`. The host's libcuda serves such a GPU for all images of its own major CUDA version, and the image's for none.
-pub(super) fn has_consumer_gpu(gpus: &Path, config: &str) -> bool {
-    fs::read_dir(gpus).into_iter().flatten().flatten().any(|gpu| {
+/// Whether a container with these `devices` has a consumer GPU, on which a newer libcuda refuses to start.
+/// `gpus` is the kernel driver's folder, with an entry for each GPU.
+pub(super) fn has_consumer_gpu(gpus: &Path, devices: &[String]) -> bool {
+    // A GPU that cannot be read is not known to be a consumer's.
+    let Ok(entries) = fs::read_dir(gpus) else { return false };
+    entries.flatten().any(|gpu| {
         let information = fs::read_to_string(gpu.path().join("information")).unwrap_or_default();
         let field = |key| information.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default().trim();
-        let is_in_container = config.contains(&format!("\"/dev/nvidia{}\"", field("Device Minor:")));
+        let is_in_container = devices.contains(&format!("/dev/nvidia{}", field("Device Minor:")));
         is_in_container && CONSUMER_BRANDS.iter().any(|brand| field("Model:").contains(brand))
     })
 }
@@ -110,6 +127,15 @@ mod tests {
             (None, "1000.1", false),
         ] {
             assert_eq!(suits(&version("595.45.04"), branches, &version(host)), expected, "{branches:?} on {host}");
+        }
+    }
+
+    #[test]
+    fn a_list_of_branches_is_read_whole_or_not_at_all() {
+        assert_eq!(branches_in_note(r#"{"device":[1],"Driver" : [ 535, 570 ]}"#), Some(vec![535, 570]));
+        assert_eq!(branches_in_note(r#"{"driver":[ ]}"#), Some(vec![]));
+        for damaged in [r#"{"driver":[535,"#, r#"{"driver":[535,-1]}"#, r#"{"driver":535}"#, r#"{"device":[1]}"#] {
+            assert_eq!(branches_in_note(damaged), None, "{damaged}");
         }
     }
 

@@ -1,6 +1,11 @@
 //! Reads one note of a library. An image's author chose the file, so each read has a small limit.
 
-use std::{fs::File, io, os::unix::fs::FileExt};
+use std::{fs::File, os::unix::fs::FileExt};
+
+use super::{
+    bytes::{u16_at, u32_at, u64_at},
+    error::Error,
+};
 
 /// The magic number, then 64-bit and little-endian.
 const IDENTITY: &[u8] = b"\x7fELF\x02\x01";
@@ -18,11 +23,11 @@ pub(super) struct Elf {
 
 impl Elf {
     /// Refuses a file that is not for this architecture.
-    pub(super) fn native(file: File) -> io::Result<Self> {
+    pub(super) fn native(file: File) -> Result<Self, Error> {
         let mut header = [0; HEADER];
         let is_whole = file.read_exact_at(&mut header, 0).is_ok();
         if !is_whole || !header.starts_with(IDENTITY) || u16_at(&header, 18) != Some(MACHINE) {
-            return Err(io::Error::other("it holds a library that is not for this machine"));
+            return Err(Error::ForeignLibrary);
         }
         Ok(Self { file, header })
     }
@@ -64,16 +69,4 @@ impl Elf {
         self.file.read_exact_at(&mut bytes, offset).ok()?;
         Some(bytes)
     }
-}
-
-fn u16_at(bytes: &[u8], at: usize) -> Option<u16> {
-    Some(u16::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
-}
-
-fn u32_at(bytes: &[u8], at: usize) -> Option<u32> {
-    Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
-}
-
-fn u64_at(bytes: &[u8], at: usize) -> Option<u64> {
-    Some(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
 }

@@ -2,15 +2,23 @@
 
 use std::cmp::Ordering;
 
+use super::bytes::u32_at;
+
 const MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
 const HEADER: usize = 48;
 const ENTRY: usize = 24;
+/// Where the header has the number of entries, and the offset of the extensions.
+const COUNT_AT: usize = 20;
+const EXTENSIONS_AT: usize = 32;
 /// Before glibc 2.32, a table in this older format comes first.
 const OLD_MAGIC: &[u8] = b"ld.so-1.7.0";
 const OLD_HEADER: usize = 16;
 const OLD_ENTRY: usize = 12;
 const LITTLE_ENDIAN: u32 = 2;
 const EXTENSION_MAGIC: u32 = 0xeaa4_2174;
+/// The extensions start with their magic number and their count. Each then has a tag, flags, an offset and a size.
+const EXTENSIONS_HEADER: usize = 8;
+const EXTENSION: usize = 16;
 /// The extension that names the `glibc-hwcaps` folders, to which entries refer by index.
 const HWCAPS_TAG: u32 = 1;
 /// A glibc library of this architecture's 64-bit kind.
@@ -33,37 +41,12 @@ struct Entry<'a> {
 }
 
 impl<'a> Cache<'a> {
+    /// `None` if the file is damaged.
     pub(super) fn parse(file: &'a [u8]) -> Option<Self> {
-        let number = |at: usize| Some(u32::from_le_bytes(*file.get(at..)?.first_chunk()?) as usize);
-        let start = match file.starts_with(OLD_MAGIC) {
-            true => (OLD_HEADER + OLD_ENTRY * number(OLD_HEADER - 4)?).next_multiple_of(8),
-            false => 0,
-        };
-        let table = file.get(start..).filter(|table| table.starts_with(MAGIC))?;
-        // Entries can share a string, so a small file could otherwise stand for a huge one.
-        let mut budget = 2 * file.len();
-        let mut string = |at: usize| {
-            let text = table.get(number(at)?..)?;
-            let length = text.iter().take(MAX_STRING).position(|&byte| byte == 0)?;
-            budget = budget.checked_sub(length)?;
-            Some(&text[..length])
-        };
-
-        let mut cache = Self::default();
-        for at in (0..number(start + 20)?).map(|index| start + HEADER + index * ENTRY) {
-            let (flags, rest) = (number(at)? as u32, file.get(at + 12..at + ENTRY)?);
-            cache.entries.push(Entry { flags, name: string(at + 4)?, path: string(at + 8)?, rest });
-        }
-        let extensions = number(start + 32)?;
-        if extensions != 0 && number(extensions)? as u32 == EXTENSION_MAGIC {
-            let sections = (0..number(extensions + 4)?).map(|index| extensions + 8 + index * 16);
-            let mut sections = sections.take_while(|&at| at < file.len());
-            if let Some(at) = sections.find(|&at| number(at) == Some(HWCAPS_TAG as usize)) {
-                let (first, size) = (number(at + 8)?, number(at + 12)?);
-                cache.hwcaps = (first..first + size).step_by(4).map(string).collect::<Option<_>>()?;
-            }
-        }
-        Some(cache)
+        let mut parser = Parser::new(file)?;
+        let entries = parser.entries()?;
+        let hwcaps = parser.hwcaps()?;
+        Some(Self { entries, hwcaps })
     }
 
     /// Adds libraries by name and path. Each comes before others of its name, which may be left over from another driver.
@@ -72,43 +55,138 @@ impl<'a> Cache<'a> {
         let ours: Vec<_> = libraries.into_iter().map(entry).collect();
         self.entries.retain(|entry| !ours.contains(entry));
         self.entries.splice(..0, ours);
+        // The sort is stable, so ours stay first among those of one name.
         self.entries.sort_by(|one, other| compare(other.name, one.name));
         self
     }
 
     pub(super) fn to_bytes(&self) -> Vec<u8> {
-        let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
-        let (mut table, mut strings, first_string) = (Vec::new(), Vec::new(), HEADER + self.entries.len() * ENTRY);
+        let strings_start = HEADER + self.entries.len() * ENTRY;
+        let mut strings = Vec::new();
         let mut store = |text: &[u8]| {
-            let offset = first_string + strings.len();
-            strings.extend(text.iter().chain(&[0]));
+            let offset = strings_start + strings.len();
+            strings.extend(text);
+            strings.push(0);
             offset as u32
         };
+        let mut table = Vec::new();
         for entry in &self.entries {
-            table.extend(words(&[entry.flags, store(entry.name), store(entry.path)]).iter().chain(entry.rest));
+            table.extend(words(&[entry.flags, store(entry.name), store(entry.path)]));
+            table.extend(entry.rest);
         }
-        let hwcaps = words(&self.hwcaps.iter().map(|name| store(name)).collect::<Vec<_>>());
+        let hwcaps: Vec<_> = self.hwcaps.iter().map(|name| store(name)).collect();
         strings.resize(strings.len().next_multiple_of(4), 0);
 
-        let at = if hwcaps.is_empty() { 0 } else { (first_string + strings.len()) as u32 };
-        let header = words(&[self.entries.len() as u32, strings.len() as u32, LITTLE_ENDIAN, at, 0, 0, 0]);
-        let mut file = [MAGIC, &header, &table, &strings].concat();
-        if at != 0 {
-            file.extend([words(&[EXTENSION_MAGIC, 1, HWCAPS_TAG, 0, at + 24, hwcaps.len() as u32]), hwcaps].concat());
+        let extensions_start = if hwcaps.is_empty() { 0 } else { (strings_start + strings.len()) as u32 };
+        let mut file = MAGIC.to_vec();
+        file.extend(words(&[self.entries.len() as u32, strings.len() as u32, LITTLE_ENDIAN, extensions_start]));
+        file.resize(HEADER, 0);
+        file.extend(table);
+        file.extend(strings);
+        if !hwcaps.is_empty() {
+            let data = words(&hwcaps);
+            let data_start = extensions_start + (EXTENSIONS_HEADER + EXTENSION) as u32;
+            file.extend(words(&[EXTENSION_MAGIC, 1]));
+            file.extend(words(&[HWCAPS_TAG, 0, data_start, data.len() as u32]));
+            file.extend(data);
         }
         file
     }
 }
 
+/// Each of its methods gives `None` if the file is damaged.
+struct Parser<'a> {
+    file: &'a [u8],
+    /// Where the header of the current format starts. The offsets of strings count from there.
+    start: usize,
+    /// How many more bytes of strings may be read. Entries can share a string, so a small file could otherwise stand
+    /// for a huge one.
+    budget: usize,
+}
+
+impl<'a> Parser<'a> {
+    fn new(file: &'a [u8]) -> Option<Self> {
+        let mut start = 0;
+        if file.starts_with(OLD_MAGIC) {
+            let old_count = u32_at(file, OLD_HEADER - 4)? as usize;
+            start = (OLD_HEADER + OLD_ENTRY * old_count).next_multiple_of(8);
+        }
+        file.get(start..)?.starts_with(MAGIC).then_some(Self { file, start, budget: 2 * file.len() })
+    }
+
+    fn entries(&mut self) -> Option<Vec<Entry<'a>>> {
+        let mut entries = Vec::new();
+        for index in 0..self.number(self.start + COUNT_AT)? {
+            let at = self.start + HEADER + index * ENTRY;
+            entries.push(Entry {
+                flags: u32_at(self.file, at)?,
+                name: self.string(at + 4)?,
+                path: self.string(at + 8)?,
+                rest: self.file.get(at + 12..at + ENTRY)?,
+            });
+        }
+        Some(entries)
+    }
+
+    fn hwcaps(&mut self) -> Option<Vec<&'a [u8]>> {
+        let extensions = self.number(self.start + EXTENSIONS_AT)?;
+        if extensions == 0 || u32_at(self.file, extensions)? != EXTENSION_MAGIC {
+            return Some(Vec::new());
+        }
+        for index in 0..self.number(extensions + 4)? {
+            let at = extensions + EXTENSIONS_HEADER + index * EXTENSION;
+            let Some(tag) = u32_at(self.file, at) else { break };
+            if tag == HWCAPS_TAG {
+                let data_start = self.number(at + 8)?;
+                let data_end = data_start + self.number(at + 12)?;
+                return (data_start..data_end).step_by(4).map(|at| self.string(at)).collect();
+            }
+        }
+        Some(Vec::new())
+    }
+
+    fn number(&self, at: usize) -> Option<usize> {
+        Some(u32_at(self.file, at)? as usize)
+    }
+
+    /// The string whose offset is stored at `at`.
+    fn string(&mut self, at: usize) -> Option<&'a [u8]> {
+        let text = self.file.get(self.start + self.number(at)?..)?;
+        let length = text.iter().take(MAX_STRING).position(|&byte| byte == 0)?;
+        self.budget = self.budget.checked_sub(length)?;
+        Some(&text[..length])
+    }
+}
+
+fn words(numbers: &[u32]) -> Vec<u8> {
+    numbers.iter().flat_map(|number| number.to_le_bytes()).collect()
+}
+
 /// The order that the loader's binary search relies on: a run of digits is a number, and comes after any other byte.
 fn compare(one: &[u8], other: &[u8]) -> Ordering {
-    fn parts(name: &[u8]) -> impl Iterator<Item = (bool, usize, &[u8])> {
-        name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|part| {
-            let significant = &part[part.iter().take_while(|&&byte| byte == b'0').count()..];
-            (part[0].is_ascii_digit(), significant.len(), significant)
-        })
-    }
     parts(one).cmp(parts(other))
+}
+
+/// One piece of a name. Pieces sort by their kind first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Part<'a> {
+    Byte(u8),
+    /// It has no leading zeros, so the longer of two is the larger.
+    Number {
+        length: usize,
+        digits: &'a [u8],
+    },
+}
+
+fn parts(name: &[u8]) -> impl Iterator<Item = Part<'_>> {
+    name.chunk_by(|one, next| one.is_ascii_digit() && next.is_ascii_digit()).map(|part| match *part {
+        [byte] if !byte.is_ascii_digit() => Part::Byte(byte),
+        _ => {
+            let zeros = part.iter().take_while(|&&digit| digit == b'0').count();
+            let digits = &part[zeros..];
+            Part::Number { length: digits.len(), digits }
+        }
+    })
 }
 
 #[cfg(test)]

@@ -1,101 +1,168 @@
 //! A container's root file system, before anything runs in it.
 
 use std::{
-    ffi::OsString,
-    fs::{self, File, FileType, Permissions},
+    fs::{self, File, Permissions},
     io::{self, Read, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt},
+    os::{
+        fd::OwnedFd,
+        unix::fs::{MetadataExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
     process,
 };
 
-/// The kernel gives up on a chain of links at the same depth.
-const MAX_LINKS: usize = 40;
+use rustix::{
+    fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, open, openat, openat2, renameat, statat, unlinkat},
+    io::Errno,
+};
+
+use super::error::Error;
 
 pub(super) struct Rootfs {
-    root: PathBuf,
-    device: u64,
+    /// It has no link in it.
+    path: PathBuf,
+    root: File,
+}
+
+/// A name in a folder. If it is a link, then so is its kind.
+pub(super) struct Entry {
+    pub(super) name: String,
+    pub(super) kind: FileType,
 }
 
 impl Rootfs {
-    pub(super) fn at(root: &Path) -> io::Result<Self> {
-        let root = fs::canonicalize(root)?;
-        if root.parent().is_none() {
-            return Err(io::Error::other("its root is the node's"));
+    pub(super) fn at(path: &Path) -> Result<Self, Error> {
+        let path = fs::canonicalize(path)?;
+        if path.parent().is_none() {
+            return Err(Error::NodesRoot);
         }
-        Ok(Self { device: fs::metadata(&root)?.dev(), root })
+        let root = open(&path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(Self { path, root: root.into() })
     }
 
-    /// Opens nothing but an ordinary file of at most `limit` bytes.
-    pub(super) fn read(&self, path: &str, limit: u64) -> io::Result<Vec<u8>> {
+    /// Reads nothing but an ordinary file of at most `limit` bytes.
+    pub(super) fn read(&self, path: &str, limit: u64) -> Result<Vec<u8>, Error> {
         let file = self.open(path)?;
         if file.metadata()?.len() > limit {
-            return Err(io::Error::other(format!("it may have at most {limit} bytes")));
+            return Err(Error::TooLarge(limit));
         }
         let mut bytes = Vec::new();
         file.take(limit).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
-    /// Opens nothing but an ordinary file: to open a device or a FIFO has effects, or waits.
-    pub(super) fn open(&self, path: &str) -> io::Result<File> {
-        let path = self.resolve(path.as_ref())?;
-        if !fs::symlink_metadata(&path)?.is_file() {
-            return Err(io::Error::other("it is not an ordinary file"));
+    /// Opens nothing but an ordinary file, because opening a device has effects and opening a FIFO waits.
+    pub(super) fn open(&self, path: &str) -> Result<File, Error> {
+        let unopened = File::from(self.open_within(path, OFlags::PATH)?);
+        if !unopened.metadata()?.is_file() {
+            return Err(Error::NotOrdinary);
         }
-        File::open(path)
+        Ok(self.open_within(path, OFlags::RDONLY | OFlags::NONBLOCK)?.into())
     }
 
     /// The sorted entries of a folder that has at most `limit`. A name that is not UTF-8 is left out.
-    pub(super) fn list(&self, path: &str, limit: usize) -> io::Result<Vec<(String, FileType)>> {
+    pub(super) fn list(&self, path: &str, limit: usize) -> Result<Vec<Entry>, Error> {
+        let folder = self.open_within(path, OFlags::RDONLY | OFlags::DIRECTORY)?;
         let mut entries = Vec::new();
-        for (index, entry) in fs::read_dir(self.resolve(path.as_ref())?)?.enumerate() {
-            if index == limit {
-                return Err(io::Error::other(format!("it may hold at most {limit} files")));
-            }
+        let mut count = 0;
+        for entry in Dir::read_from(&folder)? {
             let entry = entry?;
-            if let Ok(name) = entry.file_name().into_string() {
-                entries.push((name, entry.file_type()?));
+            let name = entry.file_name();
+            if name == c"." || name == c".." {
+                continue;
+            }
+            count += 1;
+            if count > limit {
+                return Err(Error::TooManyFiles(limit));
+            }
+            if let Ok(name) = name.to_str() {
+                // Some file systems leave the kind out of a listing.
+                let mode = statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode;
+                entries.push(Entry { name: name.to_owned(), kind: FileType::from_raw_mode(mode) });
             }
         }
-        entries.sort_by(|one, other| one.0.cmp(&other.0));
+        entries.sort_by(|one, other| one.name.cmp(&other.name));
         Ok(entries)
     }
 
     /// The new file is made at the top and renamed into place. A rename follows no link at its target, and the kernel
     /// refuses one that would leave the mount, so not even a volume of the container can be changed.
-    pub(super) fn replace(&self, path: &str, bytes: &[u8]) -> io::Result<()> {
-        let (dir, name) = path.rsplit_once('/').unwrap_or(("", path));
-        let (target, next) =
-            (self.resolve(dir.as_ref())?.join(name), self.root.join(format!(".gpudra-{}", process::id())));
-        let mut file = File::create_new(&next)?;
-        let written = file.write_all(bytes).and_then(|()| file.set_permissions(Permissions::from_mode(0o644)));
-        written.and_then(|()| fs::rename(&next, target)).inspect_err(|_| drop(fs::remove_file(&next)))
+    pub(super) fn replace(&self, path: &str, bytes: &[u8]) -> Result<(), Error> {
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let folder = self.open_within(&format!("/{folder}"), OFlags::PATH | OFlags::DIRECTORY)?;
+        let temporary = format!(".gpudra-{}", process::id());
+        let create_new = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = openat(&self.root, &temporary, create_new, Mode::RUSR | Mode::WUSR)?;
+
+        let outcome = fill(file.into(), bytes).and_then(|()| Ok(renameat(&self.root, &temporary, &folder, name)?));
+        if outcome.is_err()
+            && let Err(error) = unlinkat(&self.root, &temporary, AtFlags::empty())
+        {
+            eprintln!("gpudra cannot remove the container's /{temporary}: {error}");
+        }
+        Ok(outcome?)
     }
 
-    /// Follows links by their text, as if the root were `/`, and enters no other file system. The result has no link.
-    fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
-        let steps = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-        let (mut resolved, mut pending, mut links) = (self.root.clone(), steps(path), 0);
-        while let Some(step) = pending.pop() {
-            match step.to_str() {
-                Some("/") => resolved.clone_from(&self.root),
-                Some("..") if resolved != self.root => drop(resolved.pop()),
-                Some("." | "..") => {}
-                _ => {
-                    let next = resolved.join(step);
-                    let metadata = fs::symlink_metadata(&next)?;
-                    links += usize::from(metadata.is_symlink());
-                    if links > MAX_LINKS || (metadata.is_dir() && metadata.dev() != self.device) {
-                        return Err(io::Error::other("its path loops, or leaves the image"));
-                    } else if metadata.is_symlink() {
-                        pending.extend(steps(&fs::read_link(next)?));
-                    } else {
-                        resolved = next;
-                    }
-                }
+    /// Follows links as if the root were `/`, and opens nothing on another file system.
+    fn open_within(&self, path: &str, flags: OFlags) -> Result<OwnedFd, Error> {
+        let flags = flags | OFlags::CLOEXEC;
+        let rules = ResolveFlags::IN_ROOT | ResolveFlags::NO_XDEV | ResolveFlags::NO_MAGICLINKS;
+        match openat2(&self.root, path, flags, Mode::empty(), rules) {
+            // Kernels before 5.6 lack the call, and it gives up when it races with any rename on the node.
+            Err(Errno::NOSYS | Errno::AGAIN) => self.open_by_text(path, flags),
+            opened => Ok(opened?),
+        }
+    }
+
+    /// Follows the links first and opens afterwards, which is safe while nothing runs in the container.
+    fn open_by_text(&self, path: &str, flags: OFlags) -> Result<OwnedFd, Error> {
+        let within = safe_path::scoped_resolve(&self.path, path).map_err(Error::BadPath)?;
+        let device = self.root.metadata()?.dev();
+        let mut resolved = self.path.clone();
+        for name in &within {
+            resolved.push(name);
+            let metadata = fs::symlink_metadata(&resolved)?;
+            // On an overlay only the folders have the root's device number.
+            if metadata.is_symlink() || (metadata.is_dir() && metadata.dev() != device) {
+                return Err(Errno::XDEV.into());
             }
         }
-        Ok(resolved)
+        Ok(open(&resolved, flags | OFlags::NOFOLLOW, Mode::empty())?)
+    }
+}
+
+fn fill(mut file: File, bytes: &[u8]) -> io::Result<()> {
+    file.write_all(bytes)?;
+    file.set_permissions(Permissions::from_mode(0o644))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn links_stay_in_the_root_with_or_without_the_kernels_help() {
+        let node = tempfile::tempdir().unwrap();
+        let root = node.path().join("rootfs");
+        fs::create_dir_all(root.join("etc")).unwrap();
+        fs::write(root.join("file"), "the image's").unwrap();
+        for name in ["file", "other"] {
+            fs::write(node.path().join(name), "the node's").unwrap();
+        }
+        for (link, target) in [("absolute", "/file"), ("up", "../../file"), ("out", "../../other"), ("loop", "loop")] {
+            symlink(target, root.join("etc").join(link)).unwrap();
+        }
+
+        let rootfs = Rootfs::at(&root).unwrap();
+        for open in [Rootfs::open_within, Rootfs::open_by_text] {
+            let open = |path| open(&rootfs, path, OFlags::RDONLY).map(File::from);
+            for path in ["/etc/absolute", "/etc/up"] {
+                assert_eq!(io::read_to_string(open(path).unwrap()).unwrap(), "the image's", "{path}");
+            }
+            assert!(open("/etc/out").unwrap_err().is_not_found());
+            assert!(matches!(open("/etc/loop"), Err(Error::BadPath(_))));
+        }
     }
 }

@@ -1,29 +1,28 @@
 //! A spec for people to read and to check, written by the same code as a claim's.
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::io;
 
 use gpudra_model::{Access, Device, Inventory};
 use serde_json::Value;
 
-use super::{CdiDir, Usable};
-use crate::{
-    claim::{ClaimRef, ClaimUid, Grant},
-    disk::RealDisk,
-};
+use super::render::{Content, GrantAccess, Renderer, driver_files_of};
+use crate::claim::{ClaimRef, ClaimUid, Grant};
 
 const NAME: &str = "example";
 
-/// The spec that a claim for all these devices would get, but for the hook. No file is written.
+/// The spec that a claim for all these devices would get, but for the hook and the record. No file is written.
 pub fn example_spec(devices: Vec<(&Device, Access)>, inventory: &Inventory) -> io::Result<Value> {
     let uid = ClaimUid::try_from(NAME.to_owned()).map_err(io::Error::other)?;
     let id = ClaimRef { uid, namespace: "default".into(), name: NAME.into() };
     let grant = |device: &Device| Grant { request: "gpu".into(), device: device.name.clone(), ..Grant::default() };
     let grants: Vec<_> = devices.iter().map(|(device, _)| grant(device)).collect();
-    let usable =
-        grants.iter().zip(devices).map(|(grant, (device, access))| Usable { grant, vendor: device.vendor, access });
-    let usable: Vec<_> = usable.collect();
+    let mut usable = Vec::new();
+    for (grant, (device, access)) in grants.iter().zip(devices) {
+        let driver_files = inventory.driver_files(device.vendor);
+        usable.push(GrantAccess { grant, vendor: device.vendor, access, driver_files });
+    }
 
-    let nowhere = CdiDir::new(Arc::new(RealDisk), PathBuf::new(), None);
-    let driver_files = nowhere.driver_files(&usable, inventory).map_err(io::Error::other)?;
-    Ok(serde_json::from_slice(&nowhere.spec(&id, &usable, &driver_files, None)?)?)
+    let content =
+        Content { id: &id, grants: &usable, driver_files: driver_files_of(&usable), hook: None, record: None };
+    Ok(serde_json::from_slice(&Renderer::default().render(&content)?)?)
 }

@@ -3,6 +3,7 @@
 
 use std::{
     collections::BTreeSet,
+    convert::Infallible,
     io,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
@@ -54,19 +55,25 @@ impl Presence {
         !is_watched && matches!(path.try_exists(), Ok(false))
     }
 
-    /// Wakes those who wait for `changes` each time that a watched file may have gone. It ends only if it cannot watch.
+    /// Notifies `changes` each time that a watched file may have gone. It ends only if it cannot watch.
     pub(crate) async fn report_to(&self, changes: &Notify) {
-        // An inotify instance is read as a pipe is.
-        let reader = self.watches.as_ref().map(|watches| pipe::Receiver::from_owned_fd_unchecked(watches.try_clone()?));
-        let Some(Ok(reader)) = reader else { return };
-        // Which file it was does not matter, since writing a spec looks at all of them.
-        let mut events = [0; 4096];
-        while reader.readable().await.is_ok() {
-            match reader.try_read(&mut events) {
-                Ok(_) => changes.notify_waiters(),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Err(_) => return,
-            }
+        let Some(watches) = &self.watches else { return };
+        let Err(error) = forward_events(watches, changes).await;
+        tracing::warn!("cannot watch the driver's files between surveys: {error}");
+    }
+}
+
+async fn forward_events(watches: &OwnedFd, changes: &Notify) -> io::Result<Infallible> {
+    // An inotify instance is read as a pipe is.
+    let reader = pipe::Receiver::from_owned_fd_unchecked(watches.try_clone()?)?;
+    // Which file it was does not matter, since writing a spec looks at all of them.
+    let mut events = [0; 4096];
+    loop {
+        reader.readable().await?;
+        match reader.try_read(&mut events) {
+            Ok(_) => changes.notify_one(),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error),
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpudra_model::{Commitment, PciAddress};
+use gpudra_model::{Commitment, Entry, PciAddress};
 use serde::{Deserialize, Serialize};
 
-use crate::claim::{Claim, ClaimUid, Grant};
+use crate::claim::{Claim, ClaimUid};
 
 pub(crate) const VERSION: u32 = 1;
 
@@ -20,10 +20,16 @@ pub(crate) enum Record {
         address: PciAddress,
         #[serde(flatten)]
         commitment: Commitment,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        card: Option<String>,
     },
 }
 
 impl Record {
+    pub(crate) fn of_gpu(address: PciAddress, entry: Entry) -> Self {
+        Self::Gpu { address, commitment: entry.commitment, card: entry.card }
+    }
+
     pub(crate) fn line(&self) -> Vec<u8> {
         // Strings, numbers and lists of them always serialise.
         let text = serde_json::to_string(self).unwrap_or_default();
@@ -32,22 +38,25 @@ impl Record {
 
     fn parse(line: &[u8]) -> Option<Self> {
         let (checksum, text) = line.strip_suffix(b"\n")?.split_at_checked(9)?;
-        (checksum == format!("{:08x} ", crc32fast::hash(text)).as_bytes()).then(|| serde_json::from_slice(text).ok())?
+        if checksum != format!("{:08x} ", crc32fast::hash(text)).as_bytes() {
+            return None;
+        }
+        serde_json::from_slice(text).ok()
     }
 }
 
 /// A prepared claim. Its line is kept as it was read, so compaction loses no field that a later release added.
-pub(crate) struct Entry {
+pub(crate) struct StoredClaim {
     pub(crate) claim: Claim,
     pub(crate) line: Vec<u8>,
 }
 
 #[derive(Default)]
 pub(crate) struct Contents {
-    pub(crate) entries: BTreeMap<ClaimUid, Entry>,
+    pub(crate) claims: BTreeMap<ClaimUid, StoredClaim>,
     /// The claims that hold a part of each GPU, so that no call has to go through all claims.
     pub(crate) holders: BTreeMap<PciAddress, BTreeSet<ClaimUid>>,
-    pub(crate) gpus: BTreeMap<PciAddress, Commitment>,
+    pub(crate) gpus: BTreeMap<PciAddress, Entry>,
     gpu_lines: BTreeMap<PciAddress, Vec<u8>>,
     /// How many lines the file has.
     pub(crate) lines: usize,
@@ -60,37 +69,40 @@ impl Contents {
             Record::Format(_) => {}
             Record::Prepared(claim) => {
                 self.forget(&claim.id.uid);
-                for gpu in claim.holdings().filter_map(Grant::gpu) {
+                for gpu in claim.held_gpus() {
                     self.holders.entry(gpu).or_default().insert(claim.id.uid.clone());
                 }
-                self.entries.insert(claim.id.uid.clone(), Entry { claim, line });
+                self.claims.insert(claim.id.uid.clone(), StoredClaim { claim, line });
             }
             Record::Unprepared(uid) => self.forget(&uid),
-            Record::Gpu { address, commitment } => {
-                self.gpus.insert(address, commitment);
+            Record::Gpu { address, commitment, card } => {
+                self.gpus.insert(address, Entry::new(commitment, card));
                 self.gpu_lines.insert(address, line);
             }
         }
     }
 
     fn forget(&mut self, uid: &ClaimUid) {
-        self.entries.remove(uid);
-        self.holders.retain(|_, holders| {
+        let Some(stored) = self.claims.remove(uid) else { return };
+        for gpu in stored.claim.held_gpus() {
+            let holders = self.holders.entry(gpu).or_default();
             holders.remove(uid);
-            !holders.is_empty()
-        });
+            if holders.is_empty() {
+                self.holders.remove(&gpu);
+            }
+        }
     }
 
     /// The shortest file that says the same.
     pub(crate) fn compacted(&self) -> Vec<u8> {
         let mut bytes = Record::Format(VERSION).line();
-        bytes.extend(self.gpu_lines.values().chain(self.entries.values().map(|entry| &entry.line)).flatten());
+        bytes.extend(self.gpu_lines.values().chain(self.claims.values().map(|stored| &stored.line)).flatten());
         bytes
     }
 
     /// How many lines that file has.
     pub(crate) fn live_lines(&self) -> usize {
-        1 + self.gpus.len() + self.entries.len()
+        1 + self.gpus.len() + self.claims.len()
     }
 }
 
@@ -102,7 +114,8 @@ pub(crate) enum Parsed {
 }
 
 pub(crate) fn parse(bytes: &[u8]) -> Parsed {
-    let (mut contents, mut first_bad) = (Contents::default(), bytes.is_empty().then_some(1));
+    let mut contents = Contents::default();
+    let mut first_bad = bytes.is_empty().then_some(1);
     for (number, line) in (1..).zip(bytes.split_inclusive(|&byte| byte == b'\n')) {
         let record = Record::parse(line);
         match record {

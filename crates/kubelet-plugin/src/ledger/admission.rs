@@ -1,104 +1,103 @@
-//! Whether a new claim may have what the scheduler gave it. The scheduler's view can be out of date; this one is not.
+//! Puts a new claim's devices to their GPUs' owners, and works out its limits beside the claims that are there.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use gpudra_model::{Device, Inventory, Limits};
+use gpudra_model::{Device, GpuView, Limits, Owners, Refusal};
 
+use super::records::Transaction;
 use crate::{
-    allocation::{Allocation, Ask},
-    checkpoint::Checkpoint,
+    allocation::{AllocatedDevice, Allocation},
     claim::{Claim, ClaimRef, Grant},
-    error::ClaimError,
+    error::{ClaimError, UnsuitableOptions},
 };
+
+pub(super) struct Admitted {
+    pub(super) claim: Claim,
+    /// The view by which each of its grants was admitted.
+    pub(super) views: Vec<Arc<GpuView>>,
+}
+
+/// A grant that keeps others out, with its claim.
+type Holding<'a> = (&'a ClaimRef, &'a Grant);
 
 pub(super) fn admit(
     allocation: &Allocation,
-    checkpoint: &Checkpoint,
-    inventory: &Inventory,
-) -> Result<Claim, ClaimError> {
+    transaction: &Transaction,
+    owners: &dyn Owners,
+) -> Result<Admitted, ClaimError> {
     let mut claim = Claim { id: allocation.id.clone(), grants: Vec::new() };
-    for ask in &allocation.asks {
-        let device = inventory.device(&ask.grant.device).filter(|device| inventory.gpus.contains_key(&device.gpu));
-        let device = device.ok_or_else(|| absence(&ask.grant, inventory))?;
-        let mut grant = ask.grant.clone();
-        if !grant.admin {
-            let others = checkpoint.holders(device.gpu).filter(|other| other.id.uid != claim.id.uid);
-            let held = others.chain([&claim]).flat_map(|holder| holder.holdings().map(move |held| (&holder.id, held)));
-            let held: Vec<_> = held.filter(|(_, held)| held.gpu() == Some(device.gpu)).collect();
-            check_free(device, &held, inventory)?;
-            grant.limits = limits(ask, device, &held, inventory)?;
+    let mut views = Vec::new();
+    for allocated in &allocation.devices {
+        let mut grant = allocated.grant.clone();
+        let view = view_of(&grant, owners)?;
+        if grant.admin {
+            view.admit_admin(&grant.device).map_err(|refusal| ClaimError::refused(&view, refusal))?;
+        } else {
+            grant.limits = admit_holder(allocated, &claim, &view, transaction)?;
         }
         claim.grants.push(grant);
+        views.push(view);
+    }
+    check_one_limited_device_per_request(&claim)?;
+    Ok(Admitted { claim, views })
+}
+
+/// What the owner of this grant's GPU has decided.
+pub(super) fn view_of(grant: &Grant, owners: &dyn Owners) -> Result<Arc<GpuView>, ClaimError> {
+    let view = grant.gpu().and_then(|gpu| owners.view(gpu));
+    view.ok_or_else(|| ClaimError::UnknownGpu(Refusal::NoSuchDevice(grant.device.clone())))
+}
+
+/// `so_far` is the claim with the grants that have been admitted before this one. Gives the new grant's limits.
+fn admit_holder(
+    allocated: &AllocatedDevice,
+    so_far: &Claim,
+    view: &GpuView,
+    transaction: &Transaction,
+) -> Result<Limits, ClaimError> {
+    let gpu = view.address();
+    let of_others = transaction.checkpoint().holdings(gpu).filter(|(holder, _)| holder.uid != so_far.id.uid);
+    let own = so_far.holdings_on(gpu).map(|grant| (&so_far.id, grant));
+    let holdings: Vec<Holding> = of_others.chain(own).collect();
+    let held_names: Vec<_> = holdings.iter().map(|(_, grant)| grant.device.as_str()).collect();
+
+    let device = match view.admit(&allocated.grant.device, &held_names, |taint| allocated.tolerates(taint)) {
+        Ok(device) => device,
+        Err(Refusal::Held { device, holding }) => {
+            return Err(ClaimError::Held { device, holder: holdings[holding].0.clone() });
+        }
+        Err(refusal) => return Err(ClaimError::refused(view, refusal)),
+    };
+    if transaction.work_for(view).is_some_and(|work| work.destroys(device)) {
+        return Err(ClaimError::refused(view, Refusal::NotCleared(device.name.clone())));
     }
 
-    // Limits reach a container as variables that speak of its first GPU.
-    for grant in claim.grants.iter().filter(|grant| grant.limits.mps || grant.limits.mask.is_some()) {
-        if claim.grants.iter().filter(|other| other.request == grant.request).count() > 1 {
-            let cause = "the strategy MPS takes one device for each request and container".into();
-            return Err(ClaimError::Limits { request: grant.request.clone(), device: grant.device.clone(), cause });
+    let is_on_same_unit = |grant: &Grant| view.device(&grant.device).is_some_and(|other| other.unit == device.unit);
+    let neighbours: Vec<Holding> = holdings.into_iter().filter(|(_, grant)| is_on_same_unit(grant)).collect();
+    limits_beside(allocated, device, &neighbours)
+}
+
+fn limits_beside(allocated: &AllocatedDevice, device: &Device, neighbours: &[Holding]) -> Result<Limits, ClaimError> {
+    let unsuitable = |source| ClaimError::unsuitable(&allocated.grant, source);
+    let sharing = allocated.sharing(device).map_err(unsuitable)?;
+    let their_limits: Vec<_> = neighbours.iter().map(|(_, grant)| &grant.limits).collect();
+    let limits = Limits::for_claim(sharing, device, allocated.grant.granted_memory, &their_limits)
+        .map_err(|error| unsuitable(error.into()))?;
+
+    for &(other, grant) in neighbours {
+        if let Some(cause) = limits.conflict(&grant.limits) {
+            return Err(ClaimError::Conflict { device: device.name.clone(), other: Box::new(other.clone()), cause });
         }
     }
-    Ok(claim)
+    Ok(limits)
 }
 
-/// Why a grant's device is not there to be had.
-pub(super) fn absence(grant: &Grant, inventory: &Inventory) -> ClaimError {
-    let explanation = grant.gpu().and_then(|gpu| inventory.fault_of(gpu));
-    explanation.map_or_else(|| ClaimError::UnknownDevice(grant.device.clone()), |problem| problem.clone().into())
-}
-
-/// `held` is every holding on the same GPU.
-fn check_free(wanted: &Device, held: &[(&ClaimRef, &Grant)], inventory: &Inventory) -> Result<(), ClaimError> {
-    let refuse = |holder: &ClaimRef| Err(ClaimError::Held { device: wanted.name.clone(), holder: holder.clone() });
-    let (mut on_gpu, mut sharers) = (BTreeMap::from([(&wanted.name, wanted)]), 1);
-    for &(holder, grant) in held {
-        // One that has been repartitioned away may overlap anything.
-        let Some(device) = inventory.device(&grant.device) else { return refuse(holder) };
-        let can_coexist = match (wanted.share, device.share) {
-            _ if device.unit != wanted.unit => device.partition.is_some() && wanted.partition.is_some(),
-            (Some(share), Some(_)) => {
-                sharers += 1;
-                sharers <= share.count && (share.pooled || device.name != wanted.name)
-            }
-            _ => false,
-        };
-        on_gpu.insert(&device.name, device);
-        if !can_coexist || !counters_suffice(on_gpu.values().copied(), inventory) {
-            return refuse(holder);
+/// Limits reach a container as variables that speak of its first GPU.
+fn check_one_limited_device_per_request(claim: &Claim) -> Result<(), ClaimError> {
+    for grant in claim.grants.iter().filter(|grant| grant.limits.mps || grant.limits.mask.is_some()) {
+        if claim.grants.iter().filter(|other| other.request == grant.request).count() > 1 {
+            return Err(ClaimError::unsuitable(grant, UnsuitableOptions::SeveralDevices));
         }
     }
     Ok(())
-}
-
-fn counters_suffice<'a>(devices: impl Iterator<Item = &'a Device>, inventory: &Inventory) -> bool {
-    let mut used = BTreeMap::<_, u64>::new();
-    for (set, uses) in devices.filter_map(|device| device.consumes.as_ref()) {
-        uses.iter().for_each(|(counter, amount)| *used.entry((set, counter)).or_default() += amount);
-    }
-    used.into_iter().all(|((set, counter), amount)| {
-        inventory.counter_sets.get(set).and_then(|set| set.get(counter)) >= Some(&amount)
-    })
-}
-
-fn limits(
-    ask: &Ask,
-    device: &Device,
-    held: &[(&ClaimRef, &Grant)],
-    inventory: &Inventory,
-) -> Result<Limits, ClaimError> {
-    let on_unit = |grant: &Grant| inventory.device(&grant.device).is_some_and(|other| other.unit == device.unit);
-    let neighbours: Vec<_> = held.iter().filter(|(_, grant)| on_unit(grant)).collect();
-    let their_limits: Vec<_> = neighbours.iter().map(|(_, grant)| &grant.limits).collect();
-    let limits = ask.sharing(device).and_then(|sharing| Limits::resolve(sharing, device, ask.memory, &their_limits));
-    let limits = limits.map_err(|cause| ClaimError::Limits {
-        request: ask.grant.request.clone(),
-        device: device.name.clone(),
-        cause,
-    })?;
-    match neighbours.iter().find_map(|(other, grant)| Some((*other, limits.conflict(&grant.limits)?))) {
-        Some((other, cause)) => {
-            Err(ClaimError::Conflict { device: device.name.clone(), other: Box::new(other.clone()), cause })
-        }
-        None => Ok(limits),
-    }
 }

@@ -36,7 +36,8 @@ impl Libraries {
     /// Searches `folders` in their order, and then wherever the libraries in them lead.
     pub(super) fn find(tree: &DriverTree, folders: Vec<PathBuf>, version: Option<&str>) -> Self {
         let mut search = Search { tree, version, pending: folders.into(), found: Vec::new() };
-        let (mut folders, mut seen) = (Vec::new(), HashSet::new());
+        let mut folders = Vec::new();
+        let mut seen = HashSet::new();
         while let Some(folder) = search.pending.pop_front() {
             if !seen.insert(folder.clone()) {
                 continue;
@@ -128,7 +129,8 @@ fn candidate(entry: &DirEntry) -> Option<String> {
     if !name.contains(".so") || !entry.file_type().ok()?.is_symlink() {
         return None;
     }
-    // A link's name need say nothing, as libGLX_indirect.so.0 does not. Nor need its text, if it goes by another link.
+    // A link such as libGLX_indirect.so.0 has no hint in its name, so its target counts too. An absolute target may be a
+    // further link, whose name has no hint either.
     let text = fs::read_link(entry.path()).ok()?;
     (text.is_absolute() || names::hints_at_driver(file_name(&text))).then_some(name)
 }
@@ -145,7 +147,8 @@ fn one_for_each_soname(tree: &DriverTree, found: Vec<Library>) -> Vec<Library> {
         let mut libraries = libraries.into_iter();
         let Some(mut best) = libraries.next() else { continue };
 
-        // A host may have copies in place of links. Names that promise no other version can stand for the same file.
+        // A host may have copies in place of links. A copy's names are kept if it has the driver's version, or if they are
+        // short forms of the soname.
         for copy in libraries {
             best.names.extend(copy.names.into_iter().filter(|name| copy.has_version || soname.starts_with(name)));
         }

@@ -24,7 +24,8 @@ const OLD_CACHE_ENTRY: usize = 12;
 
 /// The folders that loaders have built in, and the one that NixOS builds into each program instead.
 pub(super) fn default_folders() -> Vec<PathBuf> {
-    let (usr_multiarch, multiarch) = (format!("/usr/lib/{ARCH}-linux-gnu"), format!("/lib/{ARCH}-linux-gnu"));
+    let usr_multiarch = format!("/usr/lib/{ARCH}-linux-gnu");
+    let multiarch = format!("/lib/{ARCH}-linux-gnu");
     let folders = [
         &usr_multiarch,
         &multiarch,

@@ -30,6 +30,13 @@ pub(super) fn open_to_containers(host: &Host, dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
+pub(super) fn remove_if_present(file: &Path) -> io::Result<()> {
+    match fs::remove_file(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
+}
+
 /// Removes all that clients have left in `dir`. They chose how deep it goes, so folders are taken apart from the top,
 /// where `fs::remove_dir_all` would need a stack frame and an open file for each level.
 pub(super) fn empty(dir: &Path) -> io::Result<()> {

@@ -6,8 +6,18 @@ use std::{
     thread,
 };
 
-/// Whether the daemon's first server became ready, or why not.
-type Verdict = Result<(), String>;
+/// Why the daemon's first server did not become ready.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ServerError {
+    #[error("nvidia-cuda-mps-control ended, and last said: {last_line}")]
+    DaemonEnded { last_line: String },
+    #[error("nvidia-cuda-mps-server failed: {reason}")]
+    Failed { reason: String },
+    #[error("nvidia-cuda-mps-server ended with {status}, and gave no reason")]
+    Ended { status: String },
+}
+
+type Verdict = Result<(), ServerError>;
 
 pub(super) struct Log(Receiver<Verdict>);
 
@@ -17,6 +27,7 @@ impl Log {
         let (sender, receiver) = mpsc::sync_channel(1);
         thread::Builder::new().spawn(move || {
             let mut reader = Reader::default();
+            // Only the first verdict is read, so a send may fail. The copying must also go on if our own output is closed.
             for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
                 let line = String::from_utf8_lossy(&line);
                 let _ = writeln!(io::stdout(), "{line}");
@@ -24,7 +35,7 @@ impl Log {
                     let _ = sender.try_send(verdict);
                 }
             }
-            let _ = sender.try_send(Err(format!("nvidia-cuda-mps-control ended, and last said: {}", reader.last)));
+            let _ = sender.try_send(Err(ServerError::DaemonEnded { last_line: reader.last }));
         })?;
         Ok(Self(receiver))
     }
@@ -54,8 +65,8 @@ impl Reader {
         }
         let (_, status) = text.strip_prefix("Server ")?.split_once(" exited with ")?;
         Some(Err(match self.failure.take() {
-            Some(reason) => format!("nvidia-cuda-mps-server failed: {reason}"),
-            None => format!("nvidia-cuda-mps-server ended with {status}, and gave no reason"),
+            Some(reason) => ServerError::Failed { reason },
+            None => ServerError::Ended { status: status.to_owned() },
         }))
     }
 }

@@ -8,7 +8,7 @@ use std::{ffi::CString, fs, io, os::unix::fs::MetadataExt, path::PathBuf, str::F
 use gpudra_host::Host;
 use rustix::mount::{MountFlags, UnmountFlags, mount, mount_remount, unmount};
 
-use super::{SHARED_MEMORY, folders};
+use super::{folders, paths::SHARED_MEMORY};
 
 const FLAGS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOEXEC);
 
@@ -20,18 +20,26 @@ pub struct SharedMemorySize {
     option: String,
 }
 
-impl FromStr for SharedMemorySize {
-    type Err = String;
+/// A text that is no [`SharedMemorySize`].
+#[derive(Debug, thiserror::Error)]
+#[error("expected a size such as 512Mi or 16Gi, or 1% to 100% of the node's memory")]
+#[non_exhaustive]
+pub struct InvalidSize;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        // To tmpfs a size of 0 means no limit.
-        let option = |(unit, suffix, most): (&str, &str, u32)| {
-            let number = text.strip_suffix(unit)?.parse().ok().filter(|number| (1..=most).contains(number))?;
-            Some(format!("size={number}{suffix}"))
-        };
-        let units = [("%", "%", 100), ("Mi", "m", u32::MAX), ("Gi", "g", u32::MAX)];
-        let option = units.into_iter().find_map(option);
-        Ok(Self { option: option.ok_or("expected a size such as 512Mi or 16Gi, or 1% to 100% of the node's memory")? })
+impl FromStr for SharedMemorySize {
+    type Err = InvalidSize;
+
+    fn from_str(text: &str) -> Result<Self, InvalidSize> {
+        for (unit, tmpfs_unit, most) in [("%", "%", 100), ("Mi", "m", u32::MAX), ("Gi", "g", u32::MAX)] {
+            let Some(digits) = text.strip_suffix(unit) else { continue };
+            // Zero is refused, because to tmpfs it means no limit.
+            if let Ok(number) = digits.parse::<u32>()
+                && (1..=most).contains(&number)
+            {
+                return Ok(Self { option: format!("size={number}{tmpfs_unit}") });
+            }
+        }
+        Err(InvalidSize)
     }
 }
 

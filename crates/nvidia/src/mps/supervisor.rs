@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
-    convert::Infallible,
     fs::{self, File, TryLockError},
     io,
     os::unix::fs::MetadataExt,
@@ -13,10 +12,12 @@ use std::{
 };
 
 use gpudra_host::{Host, replace_file, sysfs};
+use gpudra_model::{Problem, cause_chain};
 
 use super::{
-    BUSY, DAEMONS, ERROR, RUNNING, UUID,
-    daemon::Daemon,
+    daemon::{Daemon, StartError},
+    folders::remove_if_present,
+    paths::{BUSY, DAEMONS, ERROR, RUNNING, UUID},
     shared_memory::{SharedMemory, SharedMemorySize},
 };
 use crate::{installation::Installation, nodes, subprocess::wait_for};
@@ -32,13 +33,6 @@ pub struct Supervisor {
     host: Host,
     driver_root: Option<PathBuf>,
     shared_memory_size: Option<SharedMemorySize>,
-}
-
-/// Runs a [`Supervisor`] that is never stopped.
-pub fn supervise(host: &Host, driver_root: Option<&Path>) -> io::Result<Infallible> {
-    loop {
-        Supervisor::new(host, driver_root).run(&AtomicBool::new(false))?;
-    }
 }
 
 impl Supervisor {
@@ -130,18 +124,21 @@ impl Supervisor {
         if let Err(error) = self.run_daemon(unit, &uuid, &is_wanted)
             && is_wanted()
         {
-            tracing::warn!("the MPS daemon for {unit} did not start: {error}");
-            let _ = replace_file(&dir.join(ERROR), error.to_string().as_bytes(), 0o644);
+            let why = cause_chain(&error);
+            tracing::warn!("the MPS daemon for {unit} did not start: {why}");
+            if let Err(error) = replace_file(&dir.join(ERROR), why.as_bytes(), 0o644) {
+                tracing::warn!("cannot tell gpudra so in {}: {error}", dir.display());
+            }
             wait_for(RETRY_PAUSE, || (!is_wanted() || !dir.join(ERROR).exists()).then_some(()));
         }
     }
 
-    fn run_daemon(&self, unit: &str, uuid: &str, is_wanted: &dyn Fn() -> bool) -> io::Result<()> {
+    fn run_daemon(&self, unit: &str, uuid: &str, is_wanted: &dyn Fn() -> bool) -> Result<(), StartError> {
         let dir = self.dir(unit);
-        let driver = Installation::find(&self.host, self.driver_root.as_deref()).map_err(io::Error::other)?;
+        let driver = Installation::find(&self.host, self.driver_root.as_deref())?;
         self.make_own_nodes()?;
         let daemon = Daemon::start(&self.host, &driver, &dir, uuid, is_wanted)?;
-        let _ = fs::remove_file(dir.join(ERROR));
+        remove_if_present(&dir.join(ERROR))?;
         let _running = locked(&dir.join(RUNNING))?;
         tracing::info!("started the MPS daemon for {unit}");
 
@@ -155,10 +152,10 @@ impl Supervisor {
     }
 
     /// A pod's `/dev` is a copy from its start, and a server that runs as its client's user cannot add to it.
-    fn make_own_nodes(&self) -> io::Result<()> {
+    fn make_own_nodes(&self) -> Result<(), Problem> {
         let is_in_container = self.host.node().local("/") != Path::new("/");
         if is_in_container {
-            nodes::make_all_nodes(&self.host, &Host::new("/", "/")).map_err(io::Error::other)?;
+            nodes::make_all_nodes(&self.host, &Host::new("/", "/"))?;
         }
         Ok(())
     }

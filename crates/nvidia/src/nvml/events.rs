@@ -1,10 +1,13 @@
 //! XID events.
 
+use std::time::Duration;
+
 use nvml_wrapper::{EventSet, bitmasks::event::EventTypes, enums::event::XidError};
 
-use super::{NvmlDevice, NvmlError, Result};
-
-const WAIT_MS: u32 = 60_000;
+use super::{
+    device::NvmlDevice,
+    error::{NvmlError, Result},
+};
 
 /// The XIDs of one GPU. GPUs share no set, because a wait overlooks those that are registered after it has begun.
 pub(crate) struct XidWatch<'nvml>(EventSet<'nvml>);
@@ -18,9 +21,10 @@ impl<'nvml> NvmlDevice<'nvml> {
 }
 
 impl XidWatch<'_> {
-    /// Blocks for the next XID, or until it gives `TIMEOUT`.
-    pub(crate) fn next_xid(&self) -> Result<u32> {
-        match self.0.wait(WAIT_MS)?.event_data {
+    /// Blocks for the next XID. It gives `TIMEOUT` if none comes within `limit`.
+    pub(crate) fn next_xid(&self, limit: Duration) -> Result<u32> {
+        let milliseconds = limit.as_millis().try_into().unwrap_or(u32::MAX);
+        match self.0.wait(milliseconds)?.event_data {
             Some(XidError::Value(xid)) => xid.try_into().map_err(|_| NvmlError::Nonsense),
             Some(XidError::Unknown) | None => Err(NvmlError::Nonsense),
         }

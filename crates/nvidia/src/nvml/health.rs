@@ -8,7 +8,11 @@ use nvml_wrapper::{
 use nvml_wrapper_sys::bindings as sys;
 use serde::{Deserialize, Serialize};
 
-use super::{NvmlDevice, NvmlError, Result, raw};
+use super::{
+    device::NvmlDevice,
+    error::{NvmlError, Result},
+    raw,
+};
 
 /// How far a GPU's registration with the NVSwitch fabric has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +31,7 @@ impl NvmlDevice<'_> {
         Ok(self.0.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile)?)
     }
 
-    /// Whether a remapping is pending, and whether one has failed. From Ampere on.
+    /// Whether a remapping is pending, and whether one has failed. GPUs before Ampere do not remap rows.
     pub(crate) fn remapped_rows(&self) -> Result<(bool, bool)> {
         raw::remapped_rows(&self.0)
     }
@@ -36,7 +40,7 @@ impl NvmlDevice<'_> {
         Ok(self.0.are_pages_pending_retired()?)
     }
 
-    /// An `nvmlDeviceGpuRecoveryAction_t`, where zero is none. From driver 570 on.
+    /// An `nvmlDeviceGpuRecoveryAction_t`, where zero is none. Drivers before 570 do not say.
     pub(crate) fn recovery_action(&self) -> Result<u32> {
         let field = FieldId(sys::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION);
         let sample = self.0.field_values_for(&[field])?.pop().ok_or(NvmlError::Nonsense)??;

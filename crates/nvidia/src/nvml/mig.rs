@@ -5,7 +5,8 @@ use nvml_wrapper_sys::bindings::NVML_DEVICE_MIG_ENABLE;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    NvmlDevice, NvmlError, Result,
+    device::NvmlDevice,
+    error::{NvmlError, Result},
     raw_mig::{self, ComputeInstance, ComputeProfile, GpuInstance},
 };
 
@@ -60,13 +61,13 @@ impl<'nvml> NvmlDevice<'nvml> {
     }
 
     /// Drivers before 550 give none while MIG is off.
-    pub(crate) fn profiles(&self) -> Vec<Profile> {
-        (0..MAX_PROFILES).filter_map(|index| self.profile(index).ok()).collect()
+    pub(crate) fn profiles(&self) -> Result<Vec<Profile>> {
+        each_profile(|index| self.profile(index))
     }
 
     fn profile(&self, index: u32) -> Result<Profile> {
         let info = self.0.profile_info(index)?;
-        let name = raw_mig::profile_name(&self.0, index).ok();
+        let name = if_listed(raw_mig::profile_name(&self.0, index))?;
         Ok(Profile {
             index,
             id: info.id,
@@ -105,8 +106,10 @@ impl<'nvml> NvmlDevice<'nvml> {
         // The call can succeed and leave the mode pending. What it returns then is the reason.
         let switch = |enabled| NvmlError::check(self.0.set_mig_mode(enabled)?);
         let outcome = switch(enabled);
-        if outcome.is_err() {
-            let _ = switch(!enabled);
+        if outcome.is_err()
+            && let Err(error) = switch(!enabled)
+        {
+            eprintln!("gpudra: a MIG switch that failed cannot be taken back, and may still be pending: {error}");
         }
         outcome
     }
@@ -114,7 +117,7 @@ impl<'nvml> NvmlDevice<'nvml> {
     /// Makes a GPU instance with one compute instance that fills it, or finishes one that is half made.
     pub(crate) fn create_instance(&self, profile_id: u32, start: u32) -> Result<()> {
         let profile =
-            self.profiles().into_iter().find(|profile| profile.id == profile_id).ok_or(NvmlError::NOT_FOUND)?;
+            self.profiles()?.into_iter().find(|profile| profile.id == profile_id).ok_or(NvmlError::NOT_FOUND)?;
         let placement = profile.placements.iter().find(|placement| placement.0 == start).ok_or(NvmlError::NOT_FOUND)?;
         let instance = match self.instance_at(profile_id, start)? {
             Some(instance) => instance,
@@ -123,7 +126,7 @@ impl<'nvml> NvmlDevice<'nvml> {
         if !compute_instances(&instance)?.is_empty() {
             return Ok(());
         }
-        let filling = filling_profile(compute_profiles(&instance), profile.compute_slices);
+        let filling = filling_profile(compute_profiles(&instance)?, profile.compute_slices);
         instance.create_compute_instance(filling.ok_or(NvmlError::NOT_FOUND)?)
     }
 
@@ -136,13 +139,34 @@ impl<'nvml> NvmlDevice<'nvml> {
     }
 }
 
-fn compute_profiles(instance: &GpuInstance) -> Vec<ComputeProfile> {
-    (0..MAX_PROFILES).filter_map(|index| instance.compute_profile(index).ok()).collect()
+/// Asks for every index that a profile may have. One failed query fails the list, which would otherwise have a hole.
+fn each_profile<T>(ask: impl Fn(u32) -> Result<T>) -> Result<Vec<T>> {
+    let mut profiles = Vec::new();
+    for index in 0..MAX_PROFILES {
+        if let Some(profile) = if_listed(ask(index))? {
+            profiles.push(profile);
+        }
+    }
+    Ok(profiles)
+}
+
+/// NVML calls a gap in its numbering unsupported, and an index past its end invalid. It may show a user nothing.
+fn if_listed<T>(answer: Result<T>) -> Result<Option<T>> {
+    match answer {
+        Ok(value) => Ok(Some(value)),
+        Err(NvmlError::INVALID_ARGUMENT | NvmlError::NO_PERMISSION) => Ok(None),
+        Err(error) if error.means_absent() => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+fn compute_profiles(instance: &GpuInstance) -> Result<Vec<ComputeProfile>> {
+    each_profile(|index| instance.compute_profile(index))
 }
 
 fn compute_instances<'nvml>(instance: &GpuInstance<'nvml>) -> Result<Vec<ComputeInstance<'nvml>>> {
     let mut all = Vec::new();
-    for profile in compute_profiles(instance) {
+    for profile in compute_profiles(instance)? {
         all.extend(instance.compute_instances(profile.id)?);
     }
     Ok(all)
@@ -155,4 +179,23 @@ fn filling_profile(profiles: Vec<ComputeProfile>, slices: u32) -> Option<u32> {
     let fitting = profiles.into_iter().filter(|profile| profile.slices == slices);
     // Of equals, this takes the first, which is the one that NVIDIA's tools take.
     fitting.min_by_key(|profile| std::cmp::Reverse(profile.multiprocessors)).map(|profile| profile.id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_profiles_passes_over_gaps_and_not_over_a_failure() {
+        let with_third = |third: Result<u32>| {
+            each_profile(|index| match index {
+                0 => Ok(0),
+                1 => Err(NvmlError::NOT_SUPPORTED),
+                2 => third.clone(),
+                _ => Err(NvmlError::INVALID_ARGUMENT),
+            })
+        };
+        assert_eq!(with_third(Ok(2)), Ok(vec![0, 2]));
+        assert_eq!(with_third(Err(NvmlError::TIMEOUT)), Err(NvmlError::TIMEOUT));
+    }
 }

@@ -4,7 +4,10 @@
 use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings as sys;
 
-use super::{NvmlError, Result, symbols::function};
+use super::{
+    error::{NvmlError, Result},
+    symbols::function,
+};
 
 /// The `version` field of a versioned struct, as `NVML_STRUCT_VERSION` makes it.
 pub(super) fn struct_version<T>(number: u32) -> u32 {

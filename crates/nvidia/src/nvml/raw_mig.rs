@@ -6,7 +6,11 @@ use std::{ffi::c_char, ptr};
 use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings as sys;
 
-use super::{NvmlError, Result, raw::struct_version, symbols::function};
+use super::{
+    error::{NvmlError, Result},
+    raw::struct_version,
+    symbols::function,
+};
 
 /// NVML fills these arrays without asking for their length. No profile has more than eight placements or instances.
 const ROOM: usize = 32;

@@ -80,7 +80,7 @@ pub const SYMBOLS: &[Symbol] = &[
 /// `function!(nvml, nvmlSomething)` gives that function of the library, or an error if the library lacks it.
 macro_rules! function {
     ($nvml:expr, $name:ident) => {
-        $nvml.lib().$name.as_ref().map_err(|_| $crate::nvml::NvmlError::MissingSymbol(stringify!($name).into()))
+        $nvml.lib().$name.as_ref().map_err(|_| $crate::nvml::error::NvmlError::MissingSymbol(stringify!($name).into()))
     };
 }
 pub(super) use function;

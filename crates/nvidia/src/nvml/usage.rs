@@ -7,7 +7,11 @@ use nvml_wrapper::{
     enum_wrappers::device::TemperatureSensor, enums::device::UsedGpuMemory, struct_wrappers::device::ProcessInfo,
 };
 
-use super::{NvmlDevice, NvmlError, Result, raw};
+use super::{
+    device::NvmlDevice,
+    error::{NvmlError, Result},
+    raw,
+};
 
 impl NvmlDevice<'_> {
     pub(crate) fn usage(&self, gpu: PciAddress) -> Usage {

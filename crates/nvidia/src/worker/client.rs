@@ -1,6 +1,8 @@
+//! The parent's side of a worker: it starts the process, asks it questions with a time limit, and kills it.
+
 use std::{
-    collections::HashMap,
-    io::{self, BufRead, BufReader, Write},
+    collections::{HashMap, HashSet},
+    io::{self, Write},
     os::{
         fd::OwnedFd,
         unix::{net::UnixStream, process::CommandExt},
@@ -8,59 +10,58 @@ use std::{
     path::Path,
     process::{Child, Command, Stdio},
     sync::{
-        Arc, Condvar, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        mpsc::{self, Receiver, RecvTimeoutError},
     },
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use gpudra_model::{PciAddress, Signal, SignalSink, lock};
+use gpudra_model::{SignalSink, lock};
+use serde::Serialize;
 
 use super::{
-    WORKER_COMMAND,
-    protocol::{Briefing, Message, Question, Request},
+    calls::{CallId, Calls, Phase, Reply},
+    error::CallError,
+    protocol::{Briefing, Change, Question, Request, WORKER_COMMAND},
 };
-use crate::nvml::{NvmlError, Result};
+use crate::{changes::ChangeUnderWay, subprocess};
 
 /// How long a batch of calls may go without any answer. It starts again with each one, because the driver
 /// answers for one GPU at a time.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 /// For a call that hung last time, so that one sick GPU does not slow every survey.
 const SHORT_PATIENCE: Duration = Duration::from_millis(500);
-/// Each abandoned call keeps a thread of the worker.
+/// A worker is replaced once a change has taken this long. Only its end makes sure that the change comes no further.
+const CHANGE_LIMIT: Duration = Duration::from_secs(40);
+/// A worker is replaced once this many calls have been given up on, because each keeps one of its threads.
 const MAX_ABANDONED: usize = 64;
+/// While this many killed workers are stuck in the kernel, one more would only join them.
+const MAX_DYING: usize = 4;
 
-/// Workers that were killed and have not ended. While several are stuck in the kernel, one more would only join them.
-static UNDEAD: AtomicUsize = AtomicUsize::new(0);
-const MAX_UNDEAD: usize = 4;
+/// How many workers have been killed and have not ended yet.
+static DYING: AtomicUsize = AtomicUsize::new(0);
 
 /// A running worker process. Dropping it kills the process.
 pub(crate) struct Worker {
     child: Option<Child>,
-    requests: Mutex<UnixStream>,
-    exchange: Arc<(Mutex<Exchange>, Condvar)>,
-}
-
-#[derive(Default)]
-struct Exchange {
-    is_loaded: bool,
-    next_id: u64,
-    /// The calls that somebody waits for, with their answers once these have come.
-    open: HashMap<u64, Option<Result<serde_json::Value>>>,
-    hung: Vec<Request>,
-    /// Changes that nobody waits for any more, and that may yet take effect.
-    overdue: HashMap<u64, PciAddress>,
-    abandoned: usize,
-    ended: bool,
+    socket: Mutex<UnixStream>,
+    calls: Arc<Calls>,
+    is_retired: AtomicBool,
 }
 
 impl Worker {
-    pub(crate) fn spawn(library: &Path, briefing: &Briefing, signals: SignalSink) -> io::Result<Self> {
-        if UNDEAD.load(Relaxed) >= MAX_UNDEAD {
-            return Err(io::Error::other("earlier ones are stuck in the kernel driver"));
+    pub(crate) fn spawn(library: &Path, briefing: &Briefing, signals: SignalSink) -> Result<Self, CallError> {
+        if DYING.load(Relaxed) >= MAX_DYING {
+            return Err(CallError::TooManyStuck);
         }
+        Self::start(library, briefing, signals).map_err(|error| CallError::Spawn(Arc::new(error)))
+    }
+
+    fn start(library: &Path, briefing: &Briefing, signals: SignalSink) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
+        let replies = ours.try_clone()?;
         let child = Command::new("/proc/self/exe")
             .arg0("gpudra")
             .arg(WORKER_COMMAND)
@@ -68,137 +69,158 @@ impl Worker {
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .spawn()?;
-        let worker = Self { child: Some(child), requests: Mutex::new(ours.try_clone()?), exchange: Arc::default() };
-        let exchange = Arc::clone(&worker.exchange);
-        thread::Builder::new().name("nvml-replies".into()).spawn(move || receive(ours, &exchange, &signals))?;
-        let line = serde_json::to_string(briefing)? + "\n";
-        lock(&worker.requests).write_all(line.as_bytes())?;
+        let worker = Self {
+            child: Some(child),
+            socket: Mutex::new(ours),
+            calls: Arc::default(),
+            is_retired: AtomicBool::new(false),
+        };
+        let calls = Arc::clone(&worker.calls);
+        thread::Builder::new().name("nvml-replies".into()).spawn(move || calls.receive(replies, &signals))?;
+        worker.write_line(briefing)?;
         Ok(worker)
     }
 
     /// False if NVML's init is still under way after `patience`. It goes on all the same.
     pub(crate) fn wait_for_init(&self, patience: Duration) -> bool {
-        let is_starting = |exchange: &mut Exchange| !exchange.is_loaded && !exchange.ended;
-        let waited = self.exchange.1.wait_timeout_while(lock(&self.exchange.0), patience, is_starting);
-        !is_starting(&mut waited.unwrap_or_else(PoisonError::into_inner).0)
+        self.calls.phase_within(patience) != Phase::Starting
+    }
+
+    /// Whether NVML's init is over, and the process is still there.
+    pub(crate) fn is_serving(&self) -> bool {
+        self.calls.phase() == Phase::Serving
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.calls.phase() == Phase::Ended
     }
 
     /// Whether its init, or a call that was given up on, may still be inside the driver.
     pub(crate) fn is_stuck(&self) -> bool {
-        let exchange = lock(&self.exchange.0);
-        !exchange.ended && (!exchange.is_loaded || !exchange.hung.is_empty())
-    }
-
-    pub(crate) fn has_ended(&self) -> bool {
-        lock(&self.exchange.0).ended
+        match self.calls.phase() {
+            Phase::Starting => true,
+            Phase::Serving => self.calls.any_hangs(),
+            Phase::Ended => false,
+        }
     }
 
     /// Whether a fresh process would serve better.
-    pub(crate) fn is_spent(&self) -> bool {
-        let exchange = lock(&self.exchange.0);
-        exchange.ended || exchange.abandoned > MAX_ABANDONED
-    }
-
-    pub(crate) fn is_still_changing(&self, gpu: PciAddress) -> bool {
-        lock(&self.exchange.0).overdue.values().any(|&other| other == gpu)
+    pub(crate) fn needs_replacing(&self) -> bool {
+        self.has_ended()
+            || self.is_retired.load(Relaxed)
+            || self.calls.abandoned() > MAX_ABANDONED
+            || self.calls.age_of_oldest_change().is_some_and(|age| age > CHANGE_LIMIT)
     }
 
     /// Has it replaced as soon as a successor is ready. It goes on answering until then.
     pub(crate) fn retire(&self) {
-        lock(&self.exchange.0).abandoned += MAX_ABANDONED + 1;
+        self.is_retired.store(true, Relaxed);
     }
 
-    pub(crate) fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer> {
-        self.ask_all([question]).pop().unwrap_or(Err(NvmlError::Nonsense))
+    /// Has it wait only briefly for this question, which an earlier worker could not answer.
+    pub(crate) fn expect_to_hang(&self, question: impl Question) {
+        self.calls.note_hang_elsewhere(question.into());
+    }
+
+    pub(crate) fn ask<Q: Question>(&self, question: Q) -> Result<Q::Answer, CallError> {
+        self.call_one::<Q>(question.into(), None)
     }
 
     /// Asks all at once, and gives the answers in the same order.
-    pub(crate) fn ask_all<Q: Question>(&self, questions: impl IntoIterator<Item = Q>) -> Vec<Result<Q::Answer>> {
-        let calls: Vec<_> = questions.into_iter().map(|question| self.send(question.into())).collect();
-        let mut exchange = self.wait(&calls);
-        let answer = |(id, request)| {
-            let answer = exchange.open.remove(&id).flatten();
-            exchange.hung.retain(|hung| *hung != request);
-            match answer {
-                Some(answer) => serde_json::from_value(answer?).map_err(|_| NvmlError::Nonsense),
-                None if exchange.ended => Err(NvmlError::Worker("it ended in the middle of a call".into())),
-                None => {
-                    if let Request::Change(change) = &request {
-                        exchange.overdue.insert(id, change.gpu);
-                    }
-                    exchange.hung.push(request);
-                    exchange.abandoned += 1;
-                    Err(NvmlError::Hung(PATIENCE.as_secs()))
-                }
-            }
-        };
-        calls.into_iter().map(answer).collect()
+    pub(crate) fn ask_all<Q: Question>(
+        &self,
+        questions: impl IntoIterator<Item = Q>,
+    ) -> Vec<Result<Q::Answer, CallError>> {
+        self.call_all::<Q>(questions.into_iter().map(|question| (question.into(), None)))
     }
 
-    fn send(&self, request: Request) -> (u64, Request) {
-        let id = {
-            let mut exchange = lock(&self.exchange.0);
-            exchange.next_id += 1;
-            let id = exchange.next_id;
-            exchange.open.insert(id, None);
-            id
-        };
-        let line = serde_json::json!([id, request]).to_string() + "\n";
-        if lock(&self.requests).write_all(line.as_bytes()).is_err() {
-            lock(&self.exchange.0).ended = true;
-        }
-        (id, request)
+    /// `under_way` is kept until the worker has answered or has gone, which may be long after this returns.
+    pub(crate) fn change(&self, change: Change, under_way: ChangeUnderWay) -> Result<(), CallError> {
+        self.call_one::<Change>(change.into(), Some(under_way))
     }
 
-    fn wait(&self, calls: &[(u64, Request)]) -> MutexGuard<'_, Exchange> {
-        let (mut exchange, mut last_progress, mut last_waiting) = (lock(&self.exchange.0), Instant::now(), calls.len());
-        loop {
-            let waiting: Vec<_> = calls.iter().filter(|(id, _)| matches!(exchange.open.get(id), Some(None))).collect();
-            if waiting.len() < last_waiting {
-                (last_progress, last_waiting) = (Instant::now(), waiting.len());
+    fn call_one<Q: Question>(&self, request: Request, change: Option<ChangeUnderWay>) -> Result<Q::Answer, CallError> {
+        self.call_all::<Q>([(request, change)]).remove(0)
+    }
+
+    fn call_all<Q: Question>(
+        &self,
+        requests: impl IntoIterator<Item = (Request, Option<ChangeUnderWay>)>,
+    ) -> Vec<Result<Q::Answer, CallError>> {
+        let (sender, receiver) = mpsc::channel();
+        let mut ids = Vec::new();
+        let mut expected = HashSet::new();
+        for (request, change) in requests {
+            let is_expected = !self.calls.hung_last_time(&request);
+            let id = self.calls.open(request.clone(), sender.clone(), change);
+            if self.write_line(&(id, request)).is_err() {
+                // The worker has gone, and the caller is told so below.
+                self.calls.forget(id);
             }
-            let all_hung_before = waiting.iter().all(|(_, request)| exchange.hung.contains(request));
-            let patience = if all_hung_before { SHORT_PATIENCE } else { PATIENCE };
-            match patience.checked_sub(last_progress.elapsed()) {
-                Some(left) if !waiting.is_empty() && !exchange.ended => {
-                    exchange = self.exchange.1.wait_timeout(exchange, left).unwrap_or_else(PoisonError::into_inner).0;
-                }
-                _ => return exchange,
+            ids.push(id);
+            if is_expected {
+                expected.insert(id);
             }
         }
+        drop(sender);
+
+        let (mut replies, end) = collect_replies(&receiver, expected);
+        let answer = |id| match (replies.remove(&id), end) {
+            (Some(reply), _) => serde_json::from_value(reply?).map_err(|error| CallError::Garbled(Arc::new(error))),
+            (None, RecvTimeoutError::Disconnected) => Err(CallError::WorkerEnded),
+            (None, RecvTimeoutError::Timeout) => {
+                self.calls.give_up_on(id);
+                Err(CallError::Hung(PATIENCE))
+            }
+        };
+        ids.into_iter().map(answer).collect()
+    }
+
+    fn write_line(&self, message: &impl Serialize) -> io::Result<()> {
+        let line = serde_json::to_string(message)? + "\n";
+        lock(&self.socket).write_all(line.as_bytes())
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        if let Some(mut child) = self.child.take() {
-            let _ = child.kill();
-            // A process that is stuck inside the kernel may never end, so it is reaped on the side.
-            let _ = thread::Builder::new().spawn(move || {
-                UNDEAD.fetch_add(1, Relaxed);
-                let _ = child.wait();
-                UNDEAD.fetch_sub(1, Relaxed);
-            });
+        if let Some(child) = self.child.take() {
+            subprocess::kill(child, Dying::count());
         }
     }
 }
 
-fn receive(socket: UnixStream, (exchange, changed): &(Mutex<Exchange>, Condvar), signals: &SignalSink) {
-    for message in BufReader::new(socket).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
-        match message {
-            Message::Loaded => {
-                lock(exchange).is_loaded = true;
-                changed.notify_all();
+/// Gives the replies that came, and why no more did. Only the `expected` calls are waited for with full patience.
+fn collect_replies(
+    receiver: &Receiver<(CallId, Reply)>,
+    mut expected: HashSet<CallId>,
+) -> (HashMap<CallId, Reply>, RecvTimeoutError) {
+    let mut replies = HashMap::new();
+    loop {
+        let patience = if expected.is_empty() { SHORT_PATIENCE } else { PATIENCE };
+        match receiver.recv_timeout(patience) {
+            Ok((id, reply)) => {
+                expected.remove(&id);
+                replies.insert(id, reply);
             }
-            Message::Reply { id, answer } => {
-                let mut exchange = lock(exchange);
-                exchange.overdue.remove(&id);
-                exchange.open.entry(id).and_modify(|slot| *slot = Some(answer));
-                changed.notify_all();
-            }
-            Message::Xid { gpu, xid } => signals(gpu, Signal::Xid(xid)),
+            // Each call has a sender, so the channel also ends once all have been answered.
+            Err(end) => return (replies, end),
         }
     }
-    lock(exchange).ended = true;
-    changed.notify_all();
+}
+
+/// Counts as one in [`DYING`] for as long as it lives.
+struct Dying;
+
+impl Dying {
+    fn count() -> Self {
+        DYING.fetch_add(1, Relaxed);
+        Self
+    }
+}
+
+impl Drop for Dying {
+    fn drop(&mut self) {
+        DYING.fetch_sub(1, Relaxed);
+    }
 }

@@ -1,38 +1,35 @@
+//! The worker process. It answers each request on a thread of its own, so that a call which never returns holds up
+//! no other.
+
 use std::{
-    collections::{HashMap, HashSet},
     io::{self, BufRead, BufReader, Write},
     os::{fd::AsFd, unix::net::UnixStream},
     path::PathBuf,
     sync::{Mutex, OnceLock},
     thread,
-    time::Duration,
 };
 
+use dashmap::{DashMap, DashSet};
 use gpudra_model::{PciAddress, lock};
 use serde::Serialize;
 
 use super::{
+    error::Refusal,
+    facts::{GpuFacts, Location, SystemFacts},
     hiding::hide,
     inspect::inspect,
-    protocol::{
-        Briefing, Change, GpuChange, GpuFacts, Inspect, IsComputing, Locate, Location, Measure, Message, Request,
-        SystemFacts,
-    },
+    protocol::{Briefing, Change, GpuChange, Inspect, IsComputing, Locate, Measure, Message, ReadComputeMode, Request},
+    watches::Watches,
 };
-use crate::nvml::{Nvml, NvmlDevice, NvmlError, Result, XidWatch};
+use crate::nvml::{Nvml, NvmlDevice, NvmlError};
 
 struct Server {
-    nvml: OnceLock<Result<Nvml>>,
-    watched: Mutex<HashSet<PciAddress>>,
-    histories: Mutex<HashMap<PciAddress, History>>,
+    nvml: OnceLock<Result<Nvml, NvmlError>>,
+    /// The GPUs for which NVML has given a handle at least once.
+    opened: DashSet<PciAddress>,
+    last_facts: DashMap<PciAddress, GpuFacts>,
+    watches: Watches,
     parent: Mutex<UnixStream>,
-}
-
-#[derive(Clone, Default)]
-struct History {
-    last_facts: Option<GpuFacts>,
-    changes_begun: u64,
-    changes_ended: u64,
 }
 
 /// The worker process: answers its parent until the parent goes away.
@@ -50,11 +47,14 @@ pub fn serve(library: PathBuf) -> io::Result<()> {
         _ => {}
     }
 
-    let history = |(gpu, facts)| (gpu, History { last_facts: Some(facts), ..History::default() });
-    let histories = Mutex::new(known.into_iter().map(history).collect());
     // It is never freed, because threads that hang in the library cannot be joined.
-    let server: &Server =
-        Box::leak(Box::new(Server { nvml: OnceLock::new(), watched: Mutex::default(), histories, parent }));
+    let server: &Server = Box::leak(Box::new(Server {
+        nvml: OnceLock::new(),
+        opened: DashSet::new(),
+        last_facts: known.into_iter().collect(),
+        watches: Watches::default(),
+        parent,
+    }));
     // This thread goes on reading meanwhile, so that the process ends with its parent however long the init takes.
     thread::Builder::new().spawn(move || {
         server.nvml.get_or_init(|| Nvml::load(&library));
@@ -62,88 +62,72 @@ pub fn serve(library: PathBuf) -> io::Result<()> {
     })?;
     for line in lines {
         let (id, request) = serde_json::from_str(&line?)?;
-        // A thread each, so that a call which never returns holds up no other.
         thread::Builder::new().spawn(move || server.send(&Message::Reply { id, answer: server.answer(request) }))?;
     }
     Ok(())
 }
 
 impl Server {
+    /// It fails only when the parent has gone, and then the process is about to end.
     fn send(&self, message: &Message) -> io::Result<()> {
         let line = serde_json::to_string(message)? + "\n";
         lock(&self.parent).write_all(line.as_bytes())
     }
 
-    fn answer(&'static self, request: Request) -> Result<serde_json::Value> {
+    fn answer(&'static self, request: Request) -> Result<serde_json::Value, Refusal> {
         let nvml = self.nvml.wait().as_ref().map_err(Clone::clone)?;
         match request {
-            Request::Start(_) => json(SystemFacts {
+            Request::DescribeSystem(_) => json(SystemFacts {
                 driver_version: nvml.driver_version().ok(),
                 cuda_version: nvml.cuda_version().ok(),
                 gpu_count: nvml.gpu_count()?,
             }),
             Request::Locate(Locate { index }) => {
-                let (address, device_id) = nvml.gpu_by_index(index)?.pci()?;
+                let (address, device_id) = nvml.gpu_by_index(index).map_err(Refusal::NotOpened)?.pci()?;
                 json(Location { address, device_id })
             }
-            Request::Inspect(Inspect { gpu: address }) => {
-                let gpu = nvml.gpu(address)?;
-                self.watch(&gpu, address);
-                json(self.inspect(&gpu, address)?)
+            Request::Inspect(Inspect { gpu }) => json(self.inspect(&self.open(nvml, gpu)?, gpu)?),
+            Request::IsComputing(IsComputing { gpu }) => json(self.open(nvml, gpu)?.is_computing()?),
+            Request::ReadComputeMode(ReadComputeMode { gpu }) => match self.open(nvml, gpu)?.compute_mode() {
+                Err(error) if error.means_absent() => json(()),
+                mode => json(mode?),
+            },
+            Request::Measure(Measure { gpu }) => json(self.open(nvml, gpu)?.usage(gpu)),
+            Request::Change(Change { gpu, change }) => json(make(change, self.open(nvml, gpu)?)?),
+        }
+    }
+
+    fn open(&self, nvml: &'static Nvml, address: PciAddress) -> Result<NvmlDevice<'static>, Refusal> {
+        match nvml.gpu(address) {
+            Ok(gpu) => {
+                self.opened.insert(address);
+                Ok(gpu)
             }
-            Request::IsComputing(IsComputing { gpu }) => json(nvml.gpu(gpu)?.is_computing()?),
-            Request::Measure(Measure { gpu }) => json(nvml.gpu(gpu)?.usage(gpu)),
-            Request::Change(Change { gpu, change }) => json(self.change(nvml.gpu(gpu)?, gpu, change)?),
+            Err(source) if self.opened.contains(&address) => Err(Refusal::Query { subject: "handle".into(), source }),
+            Err(error) => Err(Refusal::NotOpened(error)),
         }
     }
 
-    fn inspect(&self, gpu: &NvmlDevice, address: PciAddress) -> Result<GpuFacts> {
-        let before = lock(&self.histories).entry(address).or_default().clone();
-        let facts = inspect(gpu, before.last_facts.clone().unwrap_or_default());
-        let mut histories = lock(&self.histories);
-        let history = histories.entry(address).or_default();
-        match before.last_facts {
-            // Half a change would look like a sick GPU, or like somebody else's partition.
-            Some(last) if history.changes_begun != before.changes_ended => Ok(last),
-            _ => facts.inspect(|facts| history.last_facts = Some(facts.clone())),
-        }
-    }
-
-    fn change(&self, mut gpu: NvmlDevice, address: PciAddress, change: GpuChange) -> Result<()> {
-        lock(&self.histories).entry(address).or_default().changes_begun += 1;
-        let outcome = match change {
-            GpuChange::Mig(enabled) => gpu.set_mig(enabled),
-            GpuChange::Exclusive(exclusive) => gpu.set_exclusive(exclusive),
-            GpuChange::Create { profile_id, start } => gpu.create_instance(profile_id, start),
-            GpuChange::Destroy { profile_id, start } => gpu.destroy_instance(profile_id, start),
-        };
-        lock(&self.histories).entry(address).or_default().changes_ended += 1;
-        outcome
-    }
-
-    /// If the watch cannot be started, the GPU is still polled, and the next inspection tries again.
-    fn watch(&'static self, gpu: &NvmlDevice<'static>, address: PciAddress) {
-        if !lock(&self.watched).insert(address) {
-            return;
-        }
-        let forward = |watch| thread::Builder::new().spawn(move || self.forward(&watch, address));
-        if !gpu.watch_xids().is_ok_and(|watch| forward(watch).is_ok()) {
-            lock(&self.watched).remove(&address);
-        }
-    }
-
-    fn forward(&self, watch: &XidWatch, gpu: PciAddress) -> io::Result<()> {
-        loop {
-            match watch.next_xid() {
-                Ok(xid) => self.send(&Message::Xid { gpu, xid })?,
-                Err(error) if error == NvmlError::TIMEOUT => {}
-                // The wait for a lost GPU fails at once.
-                Err(_) => thread::sleep(Duration::from_millis(500)),
-            }
-        }
+    fn inspect(&'static self, gpu: &NvmlDevice<'static>, address: PciAddress) -> Result<GpuFacts, Refusal> {
+        self.watches.ensure(gpu, address, move |xid| self.send(&Message::Xid { gpu: address, xid }));
+        // The facts are cloned, because a guard of the table must not be held across a call that may hang.
+        let last = self.last_facts.get(&address).map(|facts| facts.clone());
+        let mut facts = inspect(gpu, last.unwrap_or_default())?;
+        facts.watch_failure = self.watches.failure(address);
+        self.last_facts.insert(address, facts.clone());
+        Ok(facts)
     }
 }
 
-fn json(answer: impl Serialize) -> Result<serde_json::Value> {
-    serde_json::to_value(answer).map_err(|_| NvmlError::Nonsense)
+fn make(change: GpuChange, mut gpu: NvmlDevice) -> Result<(), NvmlError> {
+    match change {
+        GpuChange::Mig(enabled) => gpu.set_mig(enabled),
+        GpuChange::ComputeMode(mode) => gpu.set_compute_mode(mode),
+        GpuChange::Create { profile_id, start } => gpu.create_instance(profile_id, start),
+        GpuChange::Destroy { profile_id, start } => gpu.destroy_instance(profile_id, start),
+    }
+}
+
+fn json(answer: impl Serialize) -> Result<serde_json::Value, Refusal> {
+    serde_json::to_value(answer).map_err(|_| NvmlError::Nonsense.into())
 }

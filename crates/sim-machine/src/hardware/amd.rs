@@ -1,8 +1,9 @@
+//! The files of amdgpu and of its compute interface, KFD.
+
 use std::path::{Path, PathBuf};
 
+use super::probe::{Kernel, RENDER_GROUP, major};
 use crate::{AmdGpu, Card, Fault};
-
-use super::{Kernel, RENDER_GROUP, major};
 
 const KFD: &str = "sys/devices/virtual/kfd/kfd";
 const DIES: u32 = 8;
@@ -12,8 +13,12 @@ const MI300_AND_LATER: [u32; 2] = [90402, 90500];
 impl Kernel<'_> {
     pub(super) fn probe_amd(&mut self, card: &Card, drm_index: u32) {
         // Seven partition devices exist in every mode. Only those with a KFD node are live.
-        let spares = if card.mode.is_some() { DIES - 1 } else { 0 };
-        let drm_indices: Vec<_> = [drm_index].into_iter().chain((0..spares).map(|_| self.next_drm_index())).collect();
+        let mut drm_indices = vec![drm_index];
+        if card.mode.is_some() {
+            for _ in 1..DIES {
+                drm_indices.push(self.next_drm_index());
+            }
+        }
         let Some(dir) = self.pci_function(card, card.address) else { return };
         self.card_drm_device(card, &dir, drm_index);
         let (Some("amdgpu"), Some(amd)) = (card.kernel_driver(), &card.spec.amd) else { return };
@@ -24,9 +29,10 @@ impl Kernel<'_> {
         for &index in &drm_indices[1..] {
             self.drm_device(&PathBuf::from(format!("sys/devices/platform/amdgpu_xcp_{index}")), index);
         }
-        let count = AmdGpu::MODES.iter().find(|(mode, _)| Some(*mode) == card.mode.as_deref()).map_or(1, |mode| mode.1);
+        let mode = AmdGpu::MODES.iter().find(|(name, _)| card.mode.as_deref() == Some(name));
+        let count = mode.map_or(1, |&(_, partitions)| partitions);
         for (partition, &drm_index) in (0..count).zip(&drm_indices) {
-            self.kfd_node(card, amd, (partition, count), drm_index);
+            self.kfd_node(card, amd, partition, count, drm_index);
         }
     }
 
@@ -64,7 +70,8 @@ impl Kernel<'_> {
         if !drm.ras {
             return;
         }
-        let (kept, is_new) = (drm.card(card.address), drm.has_new_amdgpu(&self.state.machine));
+        let kept = drm.card(card.address);
+        let is_new = drm.has_new_amdgpu(&self.state.machine);
         // `amdgpu_ras_check_supported` turns ACA on. `add_aca_sysfs` then names the file, and not `amdgpu_ras_sysfs_create`.
         let has_aca = is_new && MI300_AND_LATER.contains(&amd.gfx_target_version);
         let file = dir.join(if has_aca { "ras/aca_umc" } else { "ras/umc_err_count" });
@@ -72,13 +79,15 @@ impl Kernel<'_> {
         if kept.resetting || (kept.reset_failed && is_new) {
             self.tree.text(file, "Query currently inaccessible");
         } else {
-            let (uncorrected, deferred) = (u8::from(card.has(Fault::Ecc)), u8::from(kept.poisoned));
+            let uncorrected = u8::from(card.has(Fault::Ecc));
+            let deferred = u8::from(kept.poisoned);
             self.tree.text(file, format!("ue: {uncorrected}\nce: 3\nde: {deferred}"));
         }
     }
 
     fn mode_attributes(&mut self, card: &Card, amd: &AmdGpu, dir: &Path, mode: &str) {
-        let (drm, machine) = (&self.drivers.drm, &self.state.machine);
+        let drm = &self.drivers.drm;
+        let machine = &self.state.machine;
         // In 6.12, `amdgpu_gfx_get_available_compute_partition` goes by the number of dies alone.
         let available = if drm.has_new_amdgpu(machine) {
             drm.valid_modes(machine, amd).join(", ").to_uppercase()
@@ -103,9 +112,10 @@ impl Kernel<'_> {
         }
     }
 
-    fn kfd_node(&mut self, card: &Card, amd: &AmdGpu, (partition, count): (u32, u32), drm_index: u32) {
+    fn kfd_node(&mut self, card: &Card, amd: &AmdGpu, partition: u32, count: u32, drm_index: u32) {
         self.kfd_nodes += 1;
-        let (dir, address) = (format!("{KFD}/topology/nodes/{}", self.kfd_nodes), card.address);
+        let dir = format!("{KFD}/topology/nodes/{}", self.kfd_nodes);
+        let address = card.address;
         let location = u32::from(address.bus) << 8 | u32::from(address.device << 3 | address.function) | partition;
         let properties: [(&str, u64); 12] = [
             ("cpu_cores_count", 0),

@@ -1,9 +1,11 @@
+//! The files of i915 and xe.
+
 use std::path::{Path, PathBuf};
 
-use crate::{Card, Fault};
 use gpudra_model::PciAddress;
 
-use super::Kernel;
+use super::probe::Kernel;
+use crate::{Card, Fault};
 
 /// The high bytes of the device ids from Meteor Lake and Battlemage on, whose media engines are a second GT.
 const WITH_MEDIA_GT: [u16; 4] = [0x7d, 0x64, 0xb0, 0xe2];
@@ -14,7 +16,7 @@ impl Kernel<'_> {
         self.intel_memory(card, dir, drm_index, memory);
         let is_xe = card.kernel_driver() == Some("xe");
         self.drm_usage(card, dir, drm_index, if is_xe { "vram0" } else { "local0" });
-        // Files cannot count, so these stand still.
+        // The real counters of idle time and energy rise. These are plain files, so they stay at 0.
         for gt in gts(card) {
             let idle = if is_xe {
                 format!("tile0/{gt}/gtidle/idle_residency_ms")
@@ -60,7 +62,8 @@ impl Kernel<'_> {
 
     /// How long a virtual function may keep the engines, where 0 is for ever. The files keep what is written to them.
     fn time_slice(&mut self, card: &Card, dir: &Path, drm_index: u32, number: u8) {
-        let (drm, is_xe) = (&self.drivers.drm, card.kernel_driver() == Some("xe"));
+        let drm = &self.drivers.drm;
+        let is_xe = card.kernel_driver() == Some("xe");
         let folders: Vec<PathBuf> = if is_xe && drm.linux_is_at_least(6, 19) {
             // Documentation/ABI/testing/sysfs-driver-intel-xe-sriov
             vec![dir.join(format!("sriov_admin/vf{number}/profile"))]

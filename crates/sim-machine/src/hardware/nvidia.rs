@@ -1,6 +1,7 @@
-use crate::{Card, Layout, OptionalModule};
+//! The files and device nodes of NVIDIA's kernel modules.
 
-use super::{Kernel, major};
+use super::probe::{Kernel, major};
+use crate::{Card, Layout, OptionalModule};
 
 impl Kernel<'_> {
     /// Whether `/proc/devices` lists this one of the driver's names.

@@ -24,7 +24,8 @@ fn card_at(simulation: &Simulation, address: PciAddress) -> Result<&Card, Errno>
 
 /// `amdgpu_xcp_switch_partition_mode` and `aqua_vanjaram_switch_partition_mode`
 fn switch_mode(simulation: &Simulation, card: &mut Card, mode: &str) -> Result<(), Errno> {
-    let (drm, machine) = (&simulation.kernel.drm, &simulation.state.machine);
+    let drm = &simulation.kernel.drm;
+    let machine = &simulation.state.machine;
     if card.mode.as_deref() == Some(mode) {
         return Ok(());
     }

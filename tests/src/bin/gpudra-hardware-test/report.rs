@@ -34,7 +34,9 @@ impl Report {
         println!("# gpudra's hardware test\n");
         for (command, output) in &self.outputs {
             println!("`{command}`\n");
-            output.lines().for_each(|line| println!("    {}", plain_text(line)));
+            for line in output.lines() {
+                println!("    {}", plain_text(line));
+            }
             println!();
         }
         println!("| Check | Result | Detail |\n| --- | --- | --- |");

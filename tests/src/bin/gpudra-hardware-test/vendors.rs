@@ -34,30 +34,31 @@ const TOOLS: [(&str, &[(&str, Reader)]); 3] = [
 pub(crate) fn compare(devices: &[&Value], report: &mut Report) {
     for (vendor, commands) in TOOLS {
         let own: Vec<_> = devices.iter().copied().filter(|device| device["attributes"]["vendor"] == vendor).collect();
-        let answer = commands.iter().find_map(|&(command, read)| Some((command, read, run(command, report)?)));
-        match answer {
-            Some((command, read, output)) => match output.as_deref().ok().and_then(read) {
-                Some(listed) => compare_gpus(tool(command), &listed, &own, report),
-                // A tool may be installed where its vendor has no GPU.
-                None if own.is_empty() => {}
-                None => report.add(
-                    CHECK,
-                    Status::Failed,
-                    format!("`{command}` failed, or its output above is not understood"),
-                ),
-            },
-            None if own.is_empty() => {}
-            None => {
-                let tools: Vec<_> = commands.iter().map(|(command, _)| tool(command)).collect();
-                report.add(
-                    CHECK,
-                    Status::Skipped,
-                    format!("install {} to have the {vendor} GPUs compared", tools.join(" or ")),
-                );
-            }
-        }
+        compare_vendor(vendor, commands, &own, report);
     }
     compare_mig_devices(devices, report);
+}
+
+/// `own` has gpudra's devices of this vendor.
+fn compare_vendor(vendor: &str, commands: &[(&str, Reader)], own: &[&Value], report: &mut Report) {
+    for &(command, read) in commands {
+        let Some(output) = run(command, report) else { continue };
+        match output.as_deref().ok().and_then(read) {
+            Some(listed) => compare_gpus(tool(command), &listed, own, report),
+            // A tool may be installed where its vendor has no GPU.
+            None if own.is_empty() => {}
+            None => {
+                let detail = format!("`{command}` failed, or its output above is not understood");
+                report.add(CHECK, Status::Failed, detail);
+            }
+        }
+        return;
+    }
+    if !own.is_empty() {
+        let tools: Vec<_> = commands.iter().map(|(command, _)| tool(command)).collect();
+        let detail = format!("install {} to have the {vendor} GPUs compared", tools.join(" or "));
+        report.add(CHECK, Status::Skipped, detail);
+    }
 }
 
 fn tool(command: &str) -> &str {
@@ -98,9 +99,11 @@ fn compare_gpus(tool: &str, listed: &[Listed], devices: &[&Value], report: &mut 
             report.add(CHECK, status, format!("gpudra offers {name}, and {tool} does not list its GPU"));
             continue;
         };
-        match differences(gpu, device) {
-            found if found.is_empty() => report.add(CHECK, Status::Ok, format!("{tool} agrees about {name}")),
-            found => report.add(CHECK, Status::Failed, format!("{name}: {}", found.join("; "))),
+        let found = differences(gpu, device);
+        if found.is_empty() {
+            report.add(CHECK, Status::Ok, format!("{tool} agrees about {name}"));
+        } else {
+            report.add(CHECK, Status::Failed, format!("{name}: {}", found.join("; ")));
         }
     }
 }
@@ -120,10 +123,14 @@ fn differences(gpu: &Listed, device: &Value) -> Vec<String> {
         return found;
     }
     compare("uuid", gpu.uuid.clone());
-    // An integrated GPU counts the system's memory, which no tool does. A card's tools differ by what the driver keeps.
+    // An integrated GPU counts the system's memory, which no tool does.
+    if attributes["integrated"] == true {
+        return found;
+    }
+    // The figures may differ by one percent, for the memory that the driver keeps for itself.
     let ours = device["capacity"]["memory"].as_u64().unwrap_or(0);
-    if let Some(theirs) =
-        gpu.memory.filter(|&theirs| attributes["integrated"] != true && theirs.abs_diff(ours) > theirs / 100)
+    if let Some(theirs) = gpu.memory
+        && theirs.abs_diff(ours) > theirs / 100
     {
         found.push(format!("its memory is {ours} bytes, and the tool says {theirs}"));
     }

@@ -18,7 +18,9 @@ pub(crate) fn delivery(nvml: &NvmlLib, gpus: [nvmlDevice_t; 2], raise_xid: &[&st
     };
     let mut set = ptr::null_mut();
     call!(nvml.nvmlEventSetCreate(&raw mut set)).done();
-    let (set, handles) = (set as usize, gpus.map(|gpu| gpu as usize));
+    // Another thread uses these, and may share numbers where it may not share pointers.
+    let set = set as usize;
+    let handles = gpus.map(|gpu| gpu as usize);
     let wait = |about: &str, timeout_ms| {
         let mut event = zeroed!(sys::nvmlEventData_t);
         let waited = call!(nvml.nvmlEventSetWait_v2(set as nvmlEventSet_t, &raw mut event, timeout_ms));
@@ -50,9 +52,7 @@ pub(crate) fn delivery(nvml: &NvmlLib, gpus: [nvmlDevice_t; 2], raise_xid: &[&st
 
 /// A thread sleeps only once its wait has begun.
 fn is_asleep(name: &str) -> bool {
-    let stats = fs::read_dir("/proc/self/task")
-        .unwrap()
-        .flatten()
-        .flat_map(|task| fs::read_to_string(task.path().join("stat")));
-    stats.into_iter().any(|stat| stat.contains(&format!("({name}) S")))
+    let asleep = format!("({name}) S");
+    let mut threads = fs::read_dir("/proc/self/task").unwrap().flatten();
+    threads.any(|thread| fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| stat.contains(&asleep)))
 }

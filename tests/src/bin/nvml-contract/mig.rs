@@ -72,7 +72,9 @@ fn create(nvml: &NvmlLib, gpu: nvmlDevice_t, profile: u32, start: u32, size: u32
 }
 
 fn layout(nvml: &NvmlLib, gpu: nvmlDevice_t) {
-    let (mut current, mut pending, mut count) = (0, 0, 0);
+    let mut current = 0;
+    let mut pending = 0;
+    let mut count = 0;
     call!(nvml.nvmlDeviceGetMigMode(gpu, &raw mut current, &raw mut pending)).show((current, pending));
     call!(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu, &raw mut count)).show(count);
     let mut device = ptr::null_mut();
@@ -127,12 +129,14 @@ fn compute_profiles(nvml: &NvmlLib, instance: nvmlGpuInstance_t) {
 }
 
 fn fill_and_empty(nvml: &NvmlLib, gpu: nvmlDevice_t, instance: nvmlGpuInstance_t, profile: u32) {
-    let (mut part, mut spare) = (ptr::null_mut(), ptr::null_mut());
+    let mut part = ptr::null_mut();
+    let mut spare = ptr::null_mut();
     call!(nvml.nvmlGpuInstanceCreateComputeInstance(instance, 2, &raw mut spare)).about("that is too large").done();
     call!(nvml.nvmlGpuInstanceCreateComputeInstance(instance, profile, &raw mut part)).done();
     call!(nvml.nvmlGpuInstanceCreateComputeInstance(instance, profile, &raw mut spare)).about("again").done();
     for listed in [0, 7, 2] {
-        let (mut parts, mut count) = ([ptr::null_mut(); 8], 0);
+        let mut parts = [ptr::null_mut(); 8];
+        let mut count = 0;
         call!(nvml.nvmlGpuInstanceGetComputeInstances(instance, listed, parts.as_mut_ptr(), &raw mut count))
             .about(listed)
             .show(count);

@@ -50,7 +50,8 @@ fn identity(nvml: &NvmlLib, gpu: nvmlDevice_t) {
     call!(nvml.nvmlDeviceGetArchitecture(gpu, &raw mut number)).show(number);
     call!(nvml.nvmlDeviceGetNumGpuCores(gpu, &raw mut number)).show(number);
     call!(nvml.nvmlDeviceGetBrand(gpu, &raw mut number)).unjudged();
-    let (mut major, mut minor) = (0, 0);
+    let mut major = 0;
+    let mut minor = 0;
     call!(nvml.nvmlDeviceGetCudaComputeCapability(gpu, &raw mut major, &raw mut minor)).show((major, minor));
 
     let mut memory = zeroed!(sys::nvmlMemory_v2_t);

@@ -1,8 +1,10 @@
+//! Checkpoints that are old, new, damaged or cut short.
+
 use std::collections::BTreeSet;
 
-use gpudra_model::{Reason, lock};
+use gpudra_model::Reason;
 
-use super::{Bench, CHECKPOINT, LONG, MPS, allocation, uid};
+use super::bench::{Bench, CHECKPOINT, LONG, MPS, allocation, uid};
 use crate::disk::Disk;
 
 /// Written by the first release. Every later one must open it, so it is never to be changed.
@@ -14,13 +16,13 @@ fn line(json: &str) -> Vec<u8> {
 
 fn starting_from(checkpoint: &[u8]) -> Bench {
     let mut bench = Bench::new();
-    bench.disk.write(CHECKPOINT.as_ref(), checkpoint).unwrap();
+    bench.site.disk.write(CHECKPOINT.as_ref(), checkpoint).unwrap();
     bench.restart();
     bench
 }
 
 fn reasons(bench: &Bench) -> Vec<Reason> {
-    BTreeSet::from_iter(bench.ledger.refresh()).iter().map(|problem| problem.reason).collect()
+    BTreeSet::from_iter(bench.upkeep()).iter().map(|problem| problem.reason).collect()
 }
 
 #[test]
@@ -45,7 +47,7 @@ fn r8_the_stored_sample_opens_whole() {
     ];
     assert_eq!(summary, expected);
     assert_eq!(grants[0].1.limits.time_slice, Some(gpudra_model::Interval::Long));
-    assert!(lock(&bench.metal.cards)[&3].instances.contains("2g-2"));
+    assert!(bench.site.machine.card(3).instances.contains("2g-2"));
 }
 
 #[test]
@@ -56,7 +58,7 @@ fn r8_fields_of_a_later_release_are_read_past_and_survive_compaction() {
     let bench = starting_from(&[line(r#"{"format":1}"#), claim.clone()].concat());
     for _ in 0..20 {
         bench.ledger.prepare(&allocation("b", "02-00-0", None)).unwrap();
-        bench.ledger.release(&uid("b")).unwrap();
+        bench.release("b").unwrap();
     }
     assert_eq!((reasons(&bench), bench.claims().len()), (vec![], 1));
     assert!(bench.checkpoint().windows(claim.len()).any(|bytes| bytes == claim));
@@ -68,7 +70,7 @@ fn a_newer_format_is_never_overwritten() {
     let bench = starting_from(&newer);
     assert_eq!(reasons(&bench), [Reason::CheckpointTooNew]);
     assert!(bench.ledger.prepare(&allocation("a", "01-00-0", None)).unwrap_err().to_string().contains("has format 2"));
-    assert!(bench.ledger.release(&uid("a")).is_err());
+    assert!(bench.release("a").is_err());
     assert_eq!(bench.checkpoint(), newer);
 }
 
@@ -80,29 +82,31 @@ fn r9_cut_at_any_length_or_with_any_byte_changed_it_still_protects_its_claims() 
     {
         original.ledger.prepare(&allocation(claim, device, sharing)).unwrap();
     }
-    original.ledger.release(&uid("gone")).unwrap();
-    let (sound, specs) = (original.checkpoint(), original.disk.list("/cdi".as_ref()).unwrap());
+    original.release("gone").unwrap();
+    let (sound, specs) = (original.checkpoint(), original.site.disk.list("/cdi".as_ref()).unwrap());
 
     let cuts = (0..sound.len()).map(|length| sound[..length].to_vec());
     let changes = (0..sound.len()).map(|at| [&sound[..at], &[sound[at] ^ (1 << (at % 8))], &sound[at + 1..]].concat());
     for damaged in cuts.chain(changes) {
         let mut bench = Bench::new();
-        specs.iter().for_each(|spec| bench.disk.write(spec, &original.disk.read(spec).unwrap().unwrap()).unwrap());
-        *lock(&bench.metal.cards) = lock(&original.metal.cards).clone();
-        bench.disk.write(CHECKPOINT.as_ref(), &damaged).unwrap();
+        specs
+            .iter()
+            .for_each(|spec| bench.site.disk.write(spec, &original.site.disk.read(spec).unwrap().unwrap()).unwrap());
+        bench.site.machine.state().cards = original.site.machine.cards();
+        bench.site.disk.write(CHECKPOINT.as_ref(), &damaged).unwrap();
         bench.restart();
 
         let (problems, context) = (reasons(&bench), String::from_utf8_lossy(&damaged));
         let held: Vec<_> =
             bench.ledger.claims().unwrap().into_iter().filter(|claim| claim.id.uid != uid("gone")).collect();
         assert_eq!(held, original.ledger.claims().unwrap(), "{context}");
-        assert_eq!(*lock(&bench.metal.cards), *lock(&original.metal.cards), "{context}");
+        assert_eq!(bench.site.machine.cards(), original.site.machine.cards(), "{context}");
         // A cut between two lines leaves a sound file. Then only the CDI folder shows the loss.
         if !(sound.starts_with(&damaged) && damaged.ends_with(b"\n")) {
             assert_eq!(problems, [Reason::CheckpointDamaged], "{context}");
-            let files = bench.disk.list("/kubelet/gpudra".as_ref()).unwrap();
+            let files = bench.site.disk.list("/kubelet/gpudra".as_ref()).unwrap();
             assert!(
-                files.iter().any(|file| bench.disk.read(file).unwrap().as_ref() == Some(&damaged)),
+                files.iter().any(|file| bench.site.disk.read(file).unwrap().as_ref() == Some(&damaged)),
                 "no copy of {context}"
             );
         }
@@ -112,10 +116,10 @@ fn r9_cut_at_any_length_or_with_any_byte_changed_it_still_protects_its_claims() 
 #[test]
 fn a_lost_tail_is_reported_too() {
     let mut bench = Bench::new();
-    bench.ledger.refresh();
+    bench.upkeep();
     let before = bench.checkpoint();
     bench.ledger.prepare(&allocation("a", "01-00-0", None)).unwrap();
-    bench.disk.write(CHECKPOINT.as_ref(), &before).unwrap();
+    bench.site.disk.write(CHECKPOINT.as_ref(), &before).unwrap();
     bench.restart();
     assert_eq!((reasons(&bench), bench.claims().len()), (vec![Reason::CheckpointDamaged], 1));
 }

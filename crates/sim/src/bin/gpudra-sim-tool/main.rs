@@ -1,13 +1,13 @@
 //! The programs of a simulated machine's NVIDIA driver. The name of its file says which one it is.
 
+mod machine;
 mod modprobe;
 mod mps;
 mod smi;
 
-use std::{env, path::PathBuf, process::ExitCode};
+use std::{env, process::ExitCode};
 
-use anyhow::{Context, Result, bail};
-use gpudra_sim_machine::State;
+use anyhow::{Result, bail};
 
 fn main() -> Result<ExitCode> {
     let program = env::current_exe()?;
@@ -20,10 +20,4 @@ fn main() -> Result<ExitCode> {
         Some("nvidia-cuda-mps-server") => mps::server(&arguments),
         _ => bail!("{} is no program of NVIDIA's driver", program.display()),
     }
-}
-
-/// The folder of the machine that this program is on.
-fn machine_root() -> Result<PathBuf> {
-    let program = env::current_exe()?;
-    Ok(State::root_above(&program).context("this is not on a simulated machine")?.to_owned())
 }

@@ -16,7 +16,7 @@ pub(crate) fn main(arguments: &[&str]) -> Result<ExitCode> {
     let request =
         parse(arguments).context("Invalid commandline, please run `nvidia-modprobe --help` for usage information.")?;
     let has_worked =
-        Simulation::change(&crate::machine_root()?, |machine| perform(&request, &mut machine.kernel.modules))?;
+        Simulation::change(&crate::machine::root()?, |machine| perform(&request, &mut machine.kernel.modules))?;
     Ok(if has_worked { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

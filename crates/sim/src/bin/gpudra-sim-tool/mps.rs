@@ -4,20 +4,18 @@
 
 mod daemon;
 mod link;
+mod log;
 mod server;
 
 use std::{
-    env,
     io::{self, BufRead},
-    path::PathBuf,
-    process::{self, ExitCode},
-    time::{SystemTime, UNIX_EPOCH},
+    process::ExitCode,
 };
 
 use anyhow::Result;
 use gpudra_sim_machine::State;
 
-use self::link::{Link, Peer};
+use self::link::{Link, Peer, pipe_directory};
 pub(crate) use self::server::server;
 
 /// NVIDIA's MPS manual has `-M`, one server for all users, from this driver on.
@@ -58,17 +56,6 @@ fn front_end() -> Result<ExitCode> {
 }
 
 fn driver_branch() -> Result<u32> {
-    let driver = State::load(&crate::machine_root()?)?.machine.nvidia_driver;
+    let driver = State::load(&crate::machine::root()?)?.machine.nvidia_driver;
     Ok(driver.and_then(|driver| driver.version.split('.').next()?.parse().ok()).unwrap_or_default())
-}
-
-fn pipe_directory() -> PathBuf {
-    env::var_os("CUDA_MPS_PIPE_DIRECTORY").map_or_else(|| "/tmp/nvidia-mps".into(), PathBuf::from)
-}
-
-/// Prints a line of the daemon's log. The real one has a date where this has seconds.
-fn log(speaker: &str, text: &str) {
-    use io::Write;
-    let seconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
-    let _ = writeln!(io::stdout(), "[{seconds:.3} {speaker} {:5}] {text}", process::id());
 }

@@ -9,7 +9,8 @@ const TIME_SLICES: [&str; 4] = ["Default", "Short", "Medium", "Long"];
 /// By their numbers. The one that is left out is no longer supported.
 const COMPUTE_MODES: [(&str, &str); 3] = [("0", "DEFAULT"), ("2", "PROHIBITED"), ("3", "EXCLUSIVE_PROCESS")];
 /// The short and the long name of each option, and whether it takes a value.
-const OPTIONS: [(&str, &str, bool); 6] = [
+const OPTIONS: [(&str, &str, bool); 7] = [
+    ("-l", "--list", false),
     ("-i", "--id", true),
     ("-L", "--list-gpus", false),
     ("-c", "--compute-mode", true),
@@ -35,7 +36,7 @@ pub(crate) fn main(arguments: &[&str]) -> Result<ExitCode> {
         println!("This is a stand-in for nvidia-smi, from gpudra-sim.");
         return Ok(ExitCode::SUCCESS);
     }
-    match Simulation::change(&crate::machine_root()?, |simulation| run(simulation, arguments))? {
+    match Simulation::change(&crate::machine::root()?, |simulation| run(simulation, arguments))? {
         Ok(()) => Ok(ExitCode::SUCCESS),
         Err(Failure { code, message }) => {
             println!("{message}");
@@ -61,6 +62,10 @@ fn run(simulation: &mut Simulation, arguments: &[&str]) -> Outcome {
         }
         return gpus.into_iter().try_for_each(|(index, card)| set_time_slice(index, card, value));
     }
+    if options.contains_key("--list") && policy_arguments.is_some() {
+        list_time_slices(&gpus);
+        return Ok(());
+    }
     if let Some(value) = options.get("--compute-mode") {
         let Some((_, mode)) = COMPUTE_MODES.into_iter().find(|(number, name)| [number, name].contains(&value)) else {
             return fail(2, format!("The simulator has no compute mode {value}."));
@@ -82,7 +87,9 @@ fn run(simulation: &mut Simulation, arguments: &[&str]) -> Outcome {
     if !options.contains_key("--list-gpus") {
         return fail(2, "The simulator has no such command.");
     }
-    gpus.iter().for_each(|(index, card)| list(*index, card));
+    for (index, card) in &gpus {
+        list(*index, card);
+    }
     Ok(())
 }
 
@@ -127,6 +134,19 @@ fn set_time_slice(index: usize, card: &mut Card, value: &str) -> Outcome {
     card.time_slice = length;
     println!("Successfully set timeslice policy with value {name} for GPU {index}");
     Ok(())
+}
+
+fn list_time_slices(gpus: &[(usize, &mut Card)]) {
+    let rule = format!("+{}+", "-".repeat(37));
+    println!("{rule}");
+    println!("| {:<36}|", "GPU compute policies:");
+    println!("| {:<8}{:<15}{:<13}|", "GPU", "Name", "Value");
+    println!("|{}|", "=".repeat(37));
+    for (index, card) in gpus {
+        let value = TIME_SLICES.get(usize::from(card.time_slice)).unwrap_or(&TIME_SLICES[0]);
+        println!("| {index:>3}   {:<16}{value:<14}|", "Timeslice");
+        println!("{rule}");
+    }
 }
 
 fn query(gpus: &[(usize, &mut Card)], fields: &str, format: &str, version: &str) -> Outcome {

@@ -17,10 +17,7 @@ use rustix::{
     process::geteuid,
 };
 
-use super::{
-    link::{self, Link, Peer, SOCKET},
-    pipe_directory,
-};
+use super::link::{self, Link, Peer, SOCKET, pipe_directory};
 
 const PRIVILEGED_SOCKET: &str = "control_privileged";
 const LOCK: &str = "control_lock";
@@ -201,5 +198,5 @@ impl Daemon {
 }
 
 fn log(text: &str) {
-    super::log("Control", text);
+    super::log::line("Control", text);
 }

@@ -3,13 +3,14 @@
 //! A server speaks as driver 535's does, so the real daemon takes it for its own. The front end's messages are ours.
 
 use std::{
+    env,
     fs::File,
     io::{self, Read, Write},
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::net::{UnixListener, UnixStream},
     },
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -122,4 +123,9 @@ fn with_address(
 ) -> io::Result<()> {
     let dir = File::open(dir)?;
     Ok(call(&SocketAddrUnix::new(format!("/proc/self/fd/{}/{name}", dir.as_raw_fd()))?)?)
+}
+
+/// The folder that has the daemon's sockets.
+pub(super) fn pipe_directory() -> PathBuf {
+    env::var_os("CUDA_MPS_PIPE_DIRECTORY").map_or_else(|| "/tmp/nvidia-mps".into(), PathBuf::from)
 }

@@ -5,10 +5,7 @@ use std::{env, process::ExitCode, thread, time::Duration};
 use anyhow::Result;
 use gpudra_sim_machine::{Card, Fault, State};
 
-use super::{
-    link::{Link, Peer, SOCKET},
-    pipe_directory,
-};
+use super::link::{Link, Peer, SOCKET, pipe_directory};
 
 pub(crate) fn server(arguments: &[&str]) -> Result<ExitCode> {
     if let ["-h" | "--help"] = arguments {
@@ -20,7 +17,7 @@ pub(crate) fn server(arguments: &[&str]) -> Result<ExitCode> {
     let Ok(mut daemon) = Link::greet(&pipes) else { return Ok(ExitCode::SUCCESS) };
 
     log("Initializing server process");
-    if let Err(error) = open_gpu(&State::load(&crate::machine_root()?)?) {
+    if let Err(error) = open_gpu(&State::load(&crate::machine::root()?)?) {
         log(&format!("Driver initialization failed with: {error}"));
         log(&format!("Failed to start : {error}"));
         daemon.introduce(Peer::FailedServer)?;
@@ -59,5 +56,5 @@ fn open_gpu(state: &State) -> Result<(), &'static str> {
 }
 
 fn log(text: &str) {
-    super::log("Other", text);
+    super::log::line("Other", text);
 }

@@ -1,0 +1,79 @@
+//! Finds the DeviceClass of a request or of a resource limit, or says why there is none.
+
+use gpudra_model::{Dialect, some_of};
+use k8s_openapi::api::{core::v1::Node, resource::v1::DeviceClass};
+
+use super::{
+    case::Case,
+    explanation::{Cause, DESCRIBE, OrExplained, cannot_tell},
+};
+use crate::catalog::amount;
+
+/// Every class serves the limit that has this prefix before the class's name.
+pub(super) const CLASS_AS_RESOURCE: &str = "deviceclass.resource.kubernetes.io/";
+/// The chart repeats `extendedResourceName` here, because an API server drops that field while its gate is off.
+const EXTENDED_RESOURCE: &str = "gpudra.dev/extended-resource";
+
+pub(super) fn class_named<'a>(case: &'a Case, name: &str) -> OrExplained<&'a DeviceClass> {
+    let found = case.classes.iter().find(|class| class.metadata.name.as_deref() == Some(name));
+    found.ok_or_else(|| {
+        Cause::NoSuchClass.says(format!("The DeviceClass {name} does not exist"), cure_for_missing_class(case, name))
+    })
+}
+
+/// Knows the names of the classes that manifests for the vendors' own drivers ask for.
+fn cure_for_missing_class(case: &Case, name: &str) -> String {
+    if name.contains("vfio") {
+        return "gpudra does not support VFIO passthrough, so run this pod under the vendor's driver".into();
+    }
+    if name.starts_with("compute-domain") {
+        return "gpudra does not support ComputeDomains, so run this pod under NVIDIA's driver".into();
+    }
+    // A vendor's class for whole GPUs is named as its driver is, and its class for partitions nearly so.
+    if let Some(vendor) = Dialect::of_driver(&name.replace("mig.", "gpu.")).and_then(Dialect::vendor) {
+        return format!("Add {vendor} to gpudra's Helm value dialect");
+    }
+    let names: Vec<_> = case.classes.iter().filter_map(|class| class.metadata.name.as_deref()).collect();
+    if names.is_empty() {
+        "Install gpudra's chart, which brings the classes".into()
+    } else {
+        format!("Use one of {}", names.join(", "))
+    }
+}
+
+pub(super) fn class_for_limit<'a>(case: &'a Case, resource: &str) -> OrExplained<&'a DeviceClass> {
+    if let Some(node) = case.nodes.iter().flatten().find(|node| allocatable(node, resource) > Some(0)) {
+        let node = node.metadata.name.as_deref().unwrap_or_default();
+        return Err(cannot_tell(format!("a device plugin offers {resource} too, as on {node}"), DESCRIBE));
+    }
+    let serves_it = |class: &&DeviceClass| class.spec.extended_resource_name.as_deref() == Some(resource);
+    if let Some(class) = case.classes.iter().find(serves_it) {
+        return Ok(class);
+    }
+
+    let intended: Vec<_> =
+        case.classes.iter().filter_map(|class| class.metadata.annotations.as_ref()?.get(EXTENDED_RESOURCE)).collect();
+    let is_gate_off = !intended.is_empty() && case.classes.iter().all(|it| it.spec.extended_resource_name.is_none());
+    let class_name = resource.strip_prefix(CLASS_AS_RESOURCE);
+    if is_gate_off && (class_name.is_some() || intended.iter().any(|name| *name == resource)) {
+        let message = format!(
+            "The limit {resource} needs the feature gate DRAExtendedResource, which was off when the chart was applied"
+        );
+        let cure =
+            "Turn it on in the API server, scheduler and kubelets and run `helm upgrade`, or use a ResourceClaim";
+        return Err(Cause::FeatureGateOff.says(message, cure));
+    }
+    if let Some(name) = class_name {
+        return class_named(case, name);
+    }
+    let cure = if intended.is_empty() {
+        "Set gpudra's Helm value extendedResources, or use a ResourceClaim".into()
+    } else {
+        format!("Use a ResourceClaim, or one of {}", some_of(intended))
+    };
+    Err(Cause::NoSuchClass.says(format!("No DeviceClass serves the limit {resource}"), cure))
+}
+
+fn allocatable(node: &Node, resource: &str) -> Option<u64> {
+    Some(amount(node.status.as_ref()?.allocatable.as_ref()?.get(resource)?))
+}

@@ -1,0 +1,111 @@
+//! A pod that waits for a node: first whether any device matches, then what keeps those that do from it.
+
+use std::collections::BTreeSet;
+
+use gpudra_model::{Reason, some_of};
+
+use super::{
+    absence,
+    case::Case,
+    explanation::{Cause, Explanation, OrExplained, cannot_tell},
+    matching::{first_mismatch, matching_devices},
+    node_selection::eligible_nodes,
+    requests::Alternative,
+    search::{Candidates, Request, Rules, Search},
+};
+use crate::{catalog::Catalog, selector::Evaluator, snapshot::Snapshot};
+
+/// `unallocated` has the alternatives of each request.
+pub(super) fn explain(case: &Case, snapshot: &Snapshot, unallocated: &[Vec<Alternative>]) -> OrExplained<Explanation> {
+    let eligible = case.nodes.as_ref().map(|nodes| eligible_nodes(&case.pod, nodes));
+    if eligible.as_ref().is_some_and(BTreeSet::is_empty) {
+        return Ok(quote_scheduler(case, "no node has the labels that it selects"));
+    }
+    let is_eligible = |node: &str| eligible.as_ref().is_none_or(|nodes| nodes.contains(node));
+    let catalog = Catalog::new(snapshot);
+    let devices: Vec<_> = catalog.devices.iter().filter(|device| device.node.is_none_or(is_eligible)).collect();
+
+    let mut evaluator = Evaluator::new();
+    let mut requests = Vec::new();
+    for alternatives in unallocated {
+        let mut request = Request::new();
+        for alternative in alternatives {
+            request.push(Candidates { alternative, devices: matching_devices(&mut evaluator, alternative, &devices)? });
+        }
+        if request.iter().all(|candidates| candidates.devices.is_empty())
+            && let Some(last) = alternatives.last()
+        {
+            let mismatch = first_mismatch(&mut evaluator, last, &devices);
+            return Ok(absence::nothing_matches(snapshot, &is_eligible, last, &mismatch));
+        }
+        requests.push(request);
+    }
+
+    let search = Search::new(&catalog, &requests);
+    let gave_up = || quote_scheduler(case, "there are too many ways to combine its devices");
+    let fits = |rules| search.fits(rules).ok_or_else(gave_up);
+    if fits(Rules::OtherClaims)? {
+        return Ok(match &snapshot.claims {
+            Ok(_) => quote_scheduler(case, "nothing about its GPUs stands in the way"),
+            Err(denial) => quote_scheduler(case, &format!("its GPUs exist, and others may have them ({denial})")),
+        });
+    }
+    if !fits(Rules::Amounts)? {
+        return Ok(absence::too_few(snapshot, &is_eligible, search.shortage()));
+    }
+    if !fits(Rules::Constraints)? {
+        return Ok(unmet_constraint(&requests));
+    }
+    if !fits(Rules::Taints)? {
+        return Ok(tainted(&requests));
+    }
+    let wanted = requests.iter().flatten().flat_map(|candidates| candidates.devices.iter().copied());
+    let message = format!("The devices that fit are taken, by {}", some_of(catalog.competitors_for(wanted)));
+    Ok(Cause::AllTaken.says(message, "Wait for one of those to end, or add GPUs"))
+}
+
+fn unmet_constraint(requests: &[Request]) -> Explanation {
+    let mut described = BTreeSet::new();
+    for candidates in requests.iter().flatten() {
+        for constraint in &candidates.alternative.constraints {
+            let (kind, name) = match (&constraint.match_attribute, &constraint.distinct_attribute) {
+                (Some(name), _) => ("matchAttribute", name),
+                (None, Some(name)) => ("distinctAttribute", name),
+                (None, None) => continue,
+            };
+            let values = candidates.devices.iter().map(|it| it.attribute(name).unwrap_or_else(|| "absent".into()));
+            described.insert(format!("{kind} {name}, which is {}", some_of(values.collect::<BTreeSet<_>>())));
+        }
+    }
+    let constraints = Vec::from_iter(described).join("; and ");
+    let message = format!("No node has devices that together meet the constraint {constraints}");
+    Cause::ConstraintNotMet.says(message, "Drop the constraint, or ask for fewer devices")
+}
+
+fn tainted(requests: &[Request]) -> Explanation {
+    let mut described = BTreeSet::new();
+    let mut first_reason = None;
+    for candidates in requests.iter().flatten() {
+        for device in &candidates.devices {
+            let Some(taint) = candidates.barring_taint(device) else { continue };
+            let value = taint.value.as_deref().unwrap_or_default();
+            let node = device.node.unwrap_or_default();
+            described.insert(format!("{} on {node} with {}={value}", device.spec.name, taint.key));
+            // The value of one of gpudra's own taints is the name of a reason.
+            first_reason = first_reason.or_else(|| Reason::ALL.iter().find(|reason| reason.name() == value));
+        }
+    }
+    let cure = first_reason.map_or("Lift the taint, or tolerate it in the request", |reason| reason.cure());
+    Cause::Tainted.says(format!("Devices that it needs are tainted: {}", some_of(described)), cure)
+}
+
+/// For a pod whose cause gpudra has not found. `finding` is what it does know.
+fn quote_scheduler(case: &Case, finding: &str) -> Explanation {
+    let mut conditions = case.pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let scheduled = conditions.find(|condition| condition.type_ == "PodScheduled");
+    let Some(message) = scheduled.and_then(|condition| condition.message.as_deref()) else {
+        return cannot_tell(finding, "The scheduler has not looked at it yet");
+    };
+    let verdict = message.split_once(" preemption:").map_or(message, |(verdict, _)| verdict);
+    cannot_tell(finding, &format!("The scheduler says: {verdict}"))
+}

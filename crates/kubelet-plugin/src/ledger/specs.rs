@@ -1,0 +1,111 @@
+//! From a claim to its CDI spec: what a container needs for each of its devices, as they are today.
+
+use std::sync::Arc;
+
+use gpudra_model::{GpuView, Owners, Problem, Reason, Vendor, cause_chain};
+
+use super::admission::view_of;
+use crate::{
+    cdi::{CdiDir, GrantAccess},
+    claim::{Claim, Grant},
+    error::ClaimError,
+};
+
+/// One line of the answer to the kubelet.
+#[derive(Debug)]
+pub(crate) struct PreparedDevice {
+    pub(crate) grant: Grant,
+    /// What the kubelet passes to the runtime, to give a container the device.
+    pub(crate) cdi_ids: Vec<String>,
+}
+
+/// Its callers hold a transaction, which keeps other threads and instances out of the CDI folder.
+#[derive(Clone)]
+pub(super) struct Specs {
+    cdi: Arc<CdiDir>,
+    owners: Arc<dyn Owners>,
+}
+
+impl Specs {
+    pub(super) fn new(cdi: Arc<CdiDir>, owners: Arc<dyn Owners>) -> Self {
+        Self { cdi, owners }
+    }
+
+    pub(super) fn cdi(&self) -> &CdiDir {
+        &self.cdi
+    }
+
+    pub(super) fn access_to_all_devices<'a>(&self, claim: &'a Claim) -> Result<Vec<GrantAccess<'a>>, ClaimError> {
+        claim.grants.iter().map(|grant| self.access(grant)).collect()
+    }
+
+    /// Leaves out the partitions that are still to be made.
+    pub(super) fn access_to_existing_devices<'a>(&self, claim: &'a Claim) -> Result<Vec<GrantAccess<'a>>, ClaimError> {
+        claim.grants.iter().filter(|grant| !self.is_still_to_be_made(grant)).map(|grant| self.access(grant)).collect()
+    }
+
+    pub(super) fn write(&self, claim: &Claim, access: &[GrantAccess]) -> Result<Vec<PreparedDevice>, Problem> {
+        self.cdi.put(claim, access)?;
+        let prepared =
+            |access: &GrantAccess| PreparedDevice { grant: access.grant.clone(), cdi_ids: access.ids(&claim.id.uid) };
+        Ok(access.iter().map(prepared).collect())
+    }
+
+    /// Writes the spec again. A device that is gone leaves it, because its old numbers may be another GPU's by now.
+    pub(super) fn refresh(&self, claim: &Claim) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        let mut usable = Vec::new();
+        for grant in claim.grants.iter().filter(|grant| !self.is_still_to_be_made(grant)) {
+            match self.access(grant) {
+                Ok(access) => usable.push(access),
+                Err(error) => problems.push(unusable(claim, grant, &error)),
+            }
+        }
+        problems.extend(self.cdi.put(claim, &usable).err());
+        problems
+    }
+
+    /// Whether a claim's spec names a device whose numbers differ between two views of its GPU.
+    pub(super) fn is_outdated(claim: &Claim, before: &GpuView, now: &GpuView) -> bool {
+        let handle_in = |view: &GpuView, grant: &Grant| view.device(&grant.device).and_then(|device| device.handle);
+        claim.grants.iter().any(|grant| handle_in(before, grant) != handle_in(now, grant))
+    }
+
+    /// What would make the next claim fail, or leave its libraries unlisted.
+    pub(super) fn check_folder_and_hook(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if self.owners.views().iter().any(|view| !view.devices.is_empty()) {
+            problems.extend(self.cdi.check_writable().err());
+        }
+        if Vendor::ALL.into_iter().any(|vendor| !self.owners.driver_files(vendor).is_empty()) {
+            problems.extend(self.cdi.check_hook().err());
+        }
+        problems
+    }
+
+    fn is_still_to_be_made(&self, grant: &Grant) -> bool {
+        let Some(view) = grant.gpu().and_then(|gpu| self.owners.view(gpu)) else { return false };
+        let lacks_numbers = view.device(&grant.device).is_some_and(|device| device.handle.is_none());
+        !grant.admin && view.gpu().is_some() && lacks_numbers
+    }
+
+    fn access<'a>(&self, grant: &'a Grant) -> Result<GrantAccess<'a>, ClaimError> {
+        let view = view_of(grant, &*self.owners)?;
+        let device =
+            if grant.admin { view.usable_by_admin(&grant.device) } else { view.usable(&grant.device).cloned() };
+        let device = device.map_err(|refusal| ClaimError::refused(&view, refusal))?;
+        let access = self.owners.backend(device.vendor).access(&device, &grant.limits);
+        let access = access.map_err(|problem| problem.on(device.gpu))?;
+        Ok(GrantAccess { grant, vendor: device.vendor, access, driver_files: self.owners.driver_files(device.vendor) })
+    }
+}
+
+fn unusable(claim: &Claim, grant: &Grant, error: &ClaimError) -> Problem {
+    let why = match error {
+        ClaimError::Node(problem) => problem.cause.clone(),
+        ClaimError::UnknownGpu(_) | ClaimError::Refused { .. } => "this node does not have it now".into(),
+        other => cause_chain(other),
+    };
+    let cause = format!("claim {} holds {}, which cannot be given to a container: {why}", claim.id, grant.device);
+    Problem { gpu: grant.gpu(), ..Problem::new(Reason::ClaimedDeviceUnusable, cause) }
+}

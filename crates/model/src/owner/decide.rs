@@ -1,0 +1,286 @@
+//! From what an owner knows to what it decides.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{
+    circumstances::Circumstances,
+    facts::{Owner, Progress},
+    layout::{Arrangement, Situation},
+    state::{Change, Drain, Recipient, State},
+    view::{GpuView, Tally},
+};
+use crate::{Device, Dialect, Gpu, Health, Observation, Obstacle, PciFunction, Plan, Problem, Reason, Setup, Taint};
+
+/// `None` for an address at which no GPU is, and none is missed.
+pub(crate) fn decide(owner: &Owner, node: &Circumstances) -> Option<GpuView> {
+    let pci = owner.pci()?;
+    if owner.sight == Observation::Gone && owner.identity().is_none() {
+        return None;
+    }
+    let is_ignored = is_ignored(owner, node);
+    Some(Decision { owner, node, pci, is_ignored, made: owner.made(&node.boot_id) }.view())
+}
+
+/// Whether the policy leaves this GPU to other software.
+pub(crate) fn is_ignored(owner: &Owner, node: &Circumstances) -> bool {
+    let labels = &node.cluster.labels;
+    match (owner.identity(), owner.pci()) {
+        (Some(gpu), _) => node.policy.rule_for(gpu, labels).ignore,
+        (None, Some(pci)) => node.policy.ignores_unseen(pci, labels),
+        (None, None) => false,
+    }
+}
+
+struct Decision<'a> {
+    owner: &'a Owner,
+    node: &'a Circumstances,
+    pci: &'a PciFunction,
+    is_ignored: bool,
+    made: Setup,
+}
+
+impl Decision<'_> {
+    fn view(self) -> GpuView {
+        let faults = self.faults();
+        let health = self.health(&faults);
+        let mut arrangement = self.arrangement();
+        let state = self.state(&health, &arrangement);
+        let answer = self.owner.answer().filter(|_| !state.is_given_away());
+
+        if state.is_given_away() {
+            arrangement.plan = self.committed_plan().cloned();
+            arrangement.next_plan = None;
+        }
+        let taints = if state.is_given_away() { Vec::new() } else { self.taints(&health, &arrangement) };
+        let is_on_offer = self.is_on_offer(&state, &taints);
+        if let Some(gpu) = self.owner.identity() {
+            for device in &mut arrangement.devices {
+                device.offered &= is_on_offer;
+                device.handle = device.handle.filter(|_| answer.is_some());
+                device.taints.clone_from(&taints);
+            }
+            self.translate(&mut arrangement.devices, gpu);
+        }
+
+        GpuView {
+            pci: self.pci.clone(),
+            identity: self.owner.identity().cloned().map(Arc::new),
+            answers: answer.is_some(),
+            is_ignored: self.is_ignored,
+            is_switch_blocked: answer.is_some_and(|answer| answer.blocked_switch.is_some()),
+            restarts: self.owner.restarts,
+            tally: self.tally(&state, &health, &arrangement),
+            problems: self.problems(&state, faults, arrangement.problems),
+            devices: arrangement.devices,
+            counter_sets: arrangement.counter_sets,
+            plan: arrangement.plan,
+            next_plan: arrangement.next_plan,
+            made: self.made,
+            state,
+            health,
+        }
+    }
+
+    /// The first line that applies wins.
+    fn state(&self, health: &Health, arrangement: &Arrangement) -> State {
+        let owner = self.owner;
+        let is_in_use = owner.is_held || !self.made.is_empty();
+
+        if self.node.cluster.releases(self.pci.vendor) {
+            State::Released(Recipient::DriverUpgrade)
+        } else if self.is_ignored && is_in_use {
+            State::Draining(Drain::Ignored)
+        } else if self.is_ignored {
+            State::Released(Recipient::OtherSoftware)
+        } else if owner.sight == Observation::Untouched && is_kept_for_virtual_machines(self.pci) {
+            State::Released(Recipient::VirtualMachine)
+        } else if !self.node.has_policy {
+            State::Draining(Drain::NoPolicy)
+        } else if let Some(obstacle) = self.obstacle() {
+            State::Draining(Drain::Handover(obstacle.clone()))
+        } else if owner.is_unchecked {
+            State::Draining(Drain::Unchecked)
+        } else if is_cured_by_reset(health) && owner.is_held {
+            State::Draining(Drain::Reset)
+        } else if is_cured_by_reset(health) {
+            State::Released(Recipient::Reset)
+        } else if arrangement.next_plan.is_some() {
+            State::Draining(Drain::NewPlan)
+        } else if arrangement.is_unmade {
+            State::Changing(Change::Layout)
+        } else if owner.record.is_cordoned() {
+            State::Draining(Drain::Cordoned)
+        } else if owner.change != Progress::Idle {
+            State::Changing(Change::ForClaims)
+        } else {
+            State::Serving
+        }
+    }
+
+    /// The faults in its record that count under the policy.
+    fn faults(&self) -> Vec<Problem> {
+        let faults = self.owner.record.verdict(&self.node.policy.health);
+        faults.into_iter().map(|fault| fault.on(self.owner.address)).collect()
+    }
+
+    fn health(&self, faults: &[Problem]) -> Health {
+        if let Some(fault) = faults.first() {
+            return Health::Sick(fault.clone());
+        }
+        let Some(silence) = self.silence() else {
+            return match self.owner.answer() {
+                Some(_) => Health::Healthy,
+                None => Health::Unknown(self.problem(Reason::Starting, "it has not been looked at")),
+            };
+        };
+        let is_its_own_fault =
+            matches!(self.owner.sight, Observation::Failing(_)) && self.owner.change == Progress::Idle;
+        if is_its_own_fault && !self.node.policy.health.ignores(silence.reason) {
+            Health::Sick(silence)
+        } else {
+            Health::Unknown(silence)
+        }
+    }
+
+    /// Why it was asked and gave no answer.
+    fn silence(&self) -> Option<Problem> {
+        if self.owner.change == Progress::Overdue {
+            return Some(self.problem(Reason::ChangeUnfinished, "a change to it has not finished"));
+        }
+        match &self.owner.sight {
+            Observation::Failing(problem) | Observation::Unknown(problem) => {
+                Some(problem.clone().on(self.owner.address))
+            }
+            _ => None,
+        }
+    }
+
+    /// What keeps its vendor's GPUs from being offered, as far as that concerns this one.
+    ///
+    /// Where the policy leaves some of those GPUs to another plugin, that plugin's slices are no obstacle, and its pods
+    /// only to a GPU that gpudra has never had.
+    fn obstacle(&self) -> Option<&Obstacle> {
+        let vendor = self.pci.vendor;
+        let obstacle = self.node.obstacles.as_ref()?.get(&vendor)?;
+        let is_shared = self.node.shared_vendors.contains(&vendor) && !self.node.dialects.contains(&vendor);
+        let applies = match obstacle {
+            _ if self.is_ignored || self.owner.identity().is_none() => false,
+            Obstacle::RivalSlices => !is_shared,
+            Obstacle::RivalPods(_) => !is_shared || self.owner.entry.is_none(),
+            Obstacle::OldSlices | Obstacle::OldClaims(_) => true,
+        };
+        applies.then_some(obstacle)
+    }
+
+    fn arrangement(&self) -> Arrangement {
+        let Some(gpu) = self.owner.identity() else { return Arrangement::default() };
+        let rule = self.node.policy.rule_for(gpu, &self.node.cluster.labels);
+        let is_ours_to_change = self.obstacle().is_none()
+            && (self.is_ignored || !self.owner.is_unchecked)
+            && !self.node.cluster.releases(self.pci.vendor);
+        let is_informed = self.node.has_policy && self.node.is_cluster_known() && self.owner.answer().is_some();
+        let situation = Situation {
+            gpu,
+            answer: self.owner.answer(),
+            committed: self.committed_plan(),
+            made: &self.made,
+            rule: (is_informed && is_ours_to_change).then_some(&rule),
+            features: self.node.cluster.features,
+        };
+        situation.arrange()
+    }
+
+    fn committed_plan(&self) -> Option<&Plan> {
+        self.owner.entry.as_ref().map(|entry| &entry.commitment.plan)
+    }
+
+    fn taints(&self, health: &Health, arrangement: &Arrangement) -> Vec<Taint> {
+        let mut taints = Vec::new();
+        if arrangement.next_plan.is_some() || arrangement.is_unmade {
+            let problem = self.problem(Reason::Reconfiguring, "its layout is changing");
+            taints.push(Taint { key: Taint::RECONFIGURING, problem, evicts: false });
+        }
+        if let Some(problem) = self.cordon() {
+            taints.push(Taint { key: Taint::CORDONED, problem, evicts: false });
+        }
+        match health {
+            Health::Sick(problem) => {
+                let evicts = self.node.policy.health.evict;
+                taints.push(Taint { key: Taint::UNHEALTHY, problem: problem.clone(), evicts });
+            }
+            Health::Unknown(problem) if self.was_asked() => {
+                taints.push(Taint { key: Taint::UNHEALTHY, problem: problem.clone(), evicts: false });
+            }
+            Health::Unknown(_) | Health::Healthy => {}
+        }
+        taints
+    }
+
+    /// Where the cluster has no taints, the only way to keep claims from a device is to withdraw it.
+    fn is_on_offer(&self, state: &State, taints: &[Taint]) -> bool {
+        let can_keep_claims_away = taints.is_empty() || self.node.cluster.features.taints;
+        !state.hides_devices() && self.was_asked() && can_keep_claims_away
+    }
+
+    /// False for a GPU that has just been handed back, until the next survey.
+    fn was_asked(&self) -> bool {
+        self.owner.sight != Observation::Untouched
+    }
+
+    fn translate(&self, devices: &mut [Device], gpu: &Gpu) {
+        let dialect = Dialect::from(self.node.dialects.get(&self.pci.vendor).copied());
+        let shares = devices.iter().filter(|device| device.share.is_some());
+        let shared_units: BTreeSet<_> = shares.map(|share| share.unit.clone()).collect();
+        for device in devices {
+            // A vendor's class cannot tell a share from the whole, which would always be taken first.
+            if !dialect.is_native() && device.share.is_none() && shared_units.contains(&device.unit) {
+                device.offered = false;
+            }
+            device.translation = dialect.translate(device, gpu);
+            device.dialect = dialect;
+        }
+    }
+
+    fn problems(&self, state: &State, faults: Vec<Problem>, of_layout: Vec<Problem>) -> Vec<Problem> {
+        if self.is_ignored || state.is_given_away() {
+            return Vec::new();
+        }
+        let mut problems = Vec::from_iter(self.silence());
+        if let Some(answer) = self.owner.answer() {
+            problems.extend(answer.notices.iter().cloned());
+        }
+        problems.extend(self.cordon());
+        problems.extend(faults);
+        problems.extend(of_layout);
+        problems.into_iter().map(|problem| problem.on(self.owner.address)).collect()
+    }
+
+    fn tally(&self, state: &State, health: &Health, arrangement: &Arrangement) -> Tally {
+        match state {
+            _ if self.is_ignored || state.is_given_away() || !self.was_asked() => Tally::NotCounted,
+            _ if *health != Health::Healthy || arrangement.has_nothing_to_offer() => Tally::Broken,
+            State::Draining(Drain::NoPolicy) => Tally::Broken,
+            State::Draining(Drain::Handover(obstacle)) if !obstacle.is_ours() => Tally::Broken,
+            _ => Tally::Working,
+        }
+    }
+
+    fn cordon(&self) -> Option<Problem> {
+        let problem = || self.problem(Reason::Cordoned, "it is cordoned and takes no new claims");
+        self.owner.record.is_cordoned().then(problem)
+    }
+
+    fn problem(&self, reason: Reason, cause: &str) -> Problem {
+        Problem::new(reason, cause).on(self.owner.address)
+    }
+}
+
+fn is_cured_by_reset(health: &Health) -> bool {
+    let Health::Sick(fault) = health else { return false };
+    matches!(fault.reason, Reason::FatalXid | Reason::UncorrectedMemoryError | Reason::ResetRequired)
+}
+
+/// vfio-pci has variants, such as `nvgrace_gpu_vfio_pci`.
+fn is_kept_for_virtual_machines(pci: &PciFunction) -> bool {
+    pci.driver.as_deref().is_some_and(|driver| driver.contains("vfio") || driver == "pci-stub")
+}

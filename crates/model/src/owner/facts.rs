@@ -1,0 +1,175 @@
+//! What an owner knows about its GPU, and the events that tell it.
+
+use crate::{
+    Answer, Commitment, Gpu, Observation, PciAddress, PciFunction, Setup, Signal,
+    health_log::{Record, are_known_to_differ},
+    policy::HealthPolicy,
+};
+
+/// A reading of a clock that only counts. It tells which of two looks at a GPU began first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(pub(crate) u64);
+
+/// What the checkpoint says about one GPU.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry {
+    pub commitment: Commitment,
+    /// The UUID of the card on which the commitment's changes were made, if it has one.
+    pub card: Option<String>,
+}
+
+impl Entry {
+    pub fn new(commitment: Commitment, card: Option<String>) -> Self {
+        Self { commitment, card }
+    }
+}
+
+/// Something that an owner is told about its GPU.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// What a look found that began at this moment, or a signal that came then.
+    Observed(Observation, Moment),
+    /// The checkpoint's entry for it has been read or written.
+    Recorded(Option<Entry>),
+    /// Whether any claim holds a part of it now.
+    Held(bool),
+    /// Steps are about to be performed on it.
+    ChangeBegan,
+    /// Those steps are taking far too long.
+    ChangeOverdue,
+    /// They have ended, well or badly.
+    ChangeEnded,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Progress {
+    #[default]
+    Idle,
+    UnderWay,
+    Overdue,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Owner {
+    pub(super) address: PciAddress,
+    /// The GPU as the bus last showed it.
+    pub(crate) on_bus: Option<PciFunction>,
+    /// What the last look found. It is never a signal.
+    pub(super) sight: Observation,
+    /// A look that began before this is out of date.
+    fresh_from: Moment,
+    pub(crate) record: Record,
+    pub(super) entry: Option<Entry>,
+    pub(super) is_held: bool,
+    pub(super) change: Progress,
+    /// How often the GPU may have been reset, which undoes its settings.
+    pub(super) restarts: u64,
+    /// The policy has ignored it since the node's pods were last looked at.
+    pub(crate) is_unchecked: bool,
+}
+
+impl Owner {
+    pub(crate) fn new(address: PciAddress, record: Record) -> Self {
+        Self {
+            address,
+            on_bus: None,
+            sight: Observation::Untouched,
+            fresh_from: Moment::default(),
+            record,
+            entry: None,
+            is_held: false,
+            change: Progress::Idle,
+            restarts: 0,
+            is_unchecked: false,
+        }
+    }
+
+    /// Gives whether the event may change a decision.
+    pub(crate) fn take(&mut self, event: Event, now: Moment, policy: &HealthPolicy) -> bool {
+        match event {
+            Event::Observed(Observation::Signal(signal), _) => self.take_signal(signal, now, policy),
+            Event::Observed(observation, begun) => return self.take_sight(observation, begun, policy),
+            Event::Recorded(entry) if entry == self.entry => return false,
+            Event::Recorded(entry) => self.entry = entry,
+            Event::Held(is_held) if is_held == self.is_held => return false,
+            Event::Held(is_held) => self.is_held = is_held,
+            Event::ChangeBegan => self.change = Progress::UnderWay,
+            Event::ChangeOverdue if self.change == Progress::Idle => return false,
+            Event::ChangeOverdue => self.change = Progress::Overdue,
+            Event::ChangeEnded => {
+                self.change = Progress::Idle;
+                self.fresh_from = now;
+            }
+        }
+        true
+    }
+
+    fn take_signal(&mut self, signal: Signal, now: Moment, policy: &HealthPolicy) {
+        if signal == Signal::Bound {
+            self.restarts += 1;
+            self.fresh_from = now;
+        }
+        self.record.observe(&Observation::Signal(signal), self.on_bus.as_ref(), policy);
+    }
+
+    fn take_sight(&mut self, observation: Observation, begun: Moment, policy: &HealthPolicy) -> bool {
+        // A look that overlaps a change sees half of it, or waits behind it and takes the GPU for hung.
+        if self.change == Progress::UnderWay || begun < self.fresh_from {
+            return false;
+        }
+        self.fresh_from = begun;
+        let observation = match observation {
+            // It may only be busy with the change, and that must not count against it once the change has ended.
+            Observation::Failing(problem) if self.change == Progress::Overdue => Observation::Unknown(problem),
+            observation => observation,
+        };
+        if self.may_have_restarted(&observation) {
+            self.restarts += 1;
+        }
+        self.record.observe(&observation, self.on_bus.as_ref(), policy);
+        self.sight = observation;
+        true
+    }
+
+    fn may_have_restarted(&self, observation: &Observation) -> bool {
+        match (&self.sight, observation) {
+            (Observation::Answered(before), Observation::Answered(now)) => {
+                are_known_to_differ(&before.gpu.driver_version, &now.gpu.driver_version)
+                    || are_known_to_differ(&before.gpu.uuid, &now.gpu.uuid)
+            }
+            (Observation::Answered(_), _) => true,
+            _ => false,
+        }
+    }
+
+    /// How it will stand when a survey has found this card on the bus, and has not opened it yet.
+    pub(crate) fn on_finding(self, pci: &PciFunction) -> Self {
+        Self { on_bus: Some(pci.clone()), sight: Observation::Untouched, ..self }
+    }
+
+    /// Where it is on the bus, or where it last was.
+    pub(crate) fn pci(&self) -> Option<&PciFunction> {
+        self.on_bus.as_ref().or_else(|| Some(&self.identity()?.pci))
+    }
+
+    pub(super) fn identity(&self) -> Option<&Gpu> {
+        self.record.identity()
+    }
+
+    /// What it said at the last look, if that can be relied on.
+    pub(crate) fn answer(&self) -> Option<&Answer> {
+        match &self.sight {
+            Observation::Answered(answer) if self.change != Progress::Overdue => Some(answer),
+            _ => None,
+        }
+    }
+
+    /// What gpudra may have changed on this very card, and has not undone.
+    pub(super) fn made(&self, boot_id: &str) -> Setup {
+        let Some(entry) = &self.entry else { return Setup::default() };
+        let is_another_card = self.identity().is_some_and(|gpu| are_known_to_differ(&gpu.uuid, &entry.card));
+        if is_another_card { Setup::default() } else { entry.commitment.made_in(boot_id) }
+    }
+}

@@ -1,0 +1,83 @@
+//! The named states of a GPU. `docs/architecture.md` has them as a table.
+
+use crate::{Attention, Obstacle};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum State {
+    /// It is offered and takes claims, as far as its health allows.
+    Serving,
+    /// The scheduler gives it no new claim. Claims that were allocated before are still prepared.
+    Draining(Drain),
+    /// Its hardware is being changed, and the checkpoint says why.
+    Changing(Change),
+    /// gpudra keeps nothing of it open, and still knows which GPU it is.
+    Released(Recipient),
+}
+
+/// What a draining GPU waits for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Drain {
+    /// The policy ignores it, and it is released once its claims have ended and gpudra's changes are undone.
+    Ignored,
+    /// It is sick, and it is released for its reset once its claims have ended.
+    Reset,
+    /// There has never been a valid policy, and one might have ignored it.
+    NoPolicy,
+    /// Another plugin or dialect still offers or holds its vendor's GPUs.
+    Handover(Obstacle),
+    /// The policy has ignored it, so anybody may be using it. It waits for a look at the node's pods.
+    Unchecked,
+    /// The policy asks for another plan, which it takes once its claims have ended.
+    NewPlan,
+    /// An administrator has cordoned it.
+    Cordoned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change {
+    /// Its plan's layout is not made yet, so none of its devices can be used.
+    Layout,
+    /// A partition or a setting is being made or undone for a claim. It stays on offer.
+    ForClaims,
+}
+
+/// To whom a GPU is released.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Recipient {
+    /// `release-drivers`, or a vendor's operator, has asked for its kernel driver.
+    DriverUpgrade,
+    /// The policy ignores it.
+    OtherSoftware,
+    /// It is bound to a driver that keeps it for a virtual machine.
+    VirtualMachine,
+    /// It is sick, and waits for somebody to reset it. It stays in the slices, tainted.
+    Reset,
+}
+
+impl State {
+    /// How closely its backend may look at it.
+    pub fn attention(&self) -> Attention {
+        match self {
+            Self::Released(Recipient::DriverUpgrade | Recipient::OtherSoftware) => Attention::None,
+            Self::Released(Recipient::Reset) => Attention::Brief,
+            // No backend opens a card that another driver has, and each must notice when the card comes back.
+            Self::Released(Recipient::VirtualMachine) => Attention::Full,
+            Self::Serving | Self::Draining(_) | Self::Changing(_) => Attention::Full,
+        }
+    }
+
+    /// Whether somebody else is in charge of it, so that its health is none of gpudra's business.
+    pub fn is_given_away(&self) -> bool {
+        matches!(self, Self::Released(recipient) if *recipient != Recipient::Reset)
+    }
+
+    /// Whether its devices stay out of the slices, even where a taint could keep claims away.
+    pub(crate) fn hides_devices(&self) -> bool {
+        self.is_given_away()
+            || matches!(self, Self::Draining(Drain::Ignored | Drain::NoPolicy | Drain::Handover(_) | Drain::Unchecked))
+    }
+}

@@ -1,0 +1,259 @@
+//! Tables of what one GPU's owner decides. Each row starts from a healthy H100 that serves.
+
+use crate::{
+    Answer, Attention, CORDON_PREFIX, Change, Cluster, Commitment, Drain, Entry, Event, Features, Findings, Gpu,
+    GpuView, Health, HealthLog, Layout, Limits, NodeState, Observation, Obstacle, Obstacles, PciAddress, Plan, Policy,
+    Problem, RELEASE_ANNOTATION, Reason, Recipient, Refusal, Setup, Signal, State, Step, Vendor,
+    fixtures::{h100, h100_with, labels},
+};
+
+const WHOLE: &str = "gpu-0000-01-00-0";
+const SMALL: &str = "gpu-0000-01-00-0-1g-10gb-0";
+
+#[derive(Clone, Debug)]
+enum News {
+    Rules(&'static str),
+    Annotation(String, &'static str),
+    Obstacle(Obstacle),
+    PodsChecked,
+    Seen(Observation),
+    BoundTo(&'static str),
+    Told(Event),
+}
+
+use News::{BoundTo, PodsChecked, Rules, Seen, Told};
+
+const IGNORE: News = Rules("[{ignore: true}]");
+const ON_DEMAND: News = Rules("[{partitions: {onDemand: true}}]");
+const FIXED: News = Rules("[{partitions: {profiles: [7g.80gb]}}]");
+const HELD: News = Told(Event::Held(true));
+const FREED: News = Told(Event::Held(false));
+const BEGAN: News = Told(Event::ChangeBegan);
+
+fn address() -> PciAddress {
+    h100().pci.address
+}
+
+fn answer(gpu: Gpu) -> News {
+    Seen(Answer::new(gpu).into())
+}
+
+fn fatal_xid() -> News {
+    Told(Event::Observed(Observation::Signal(Signal::Xid(119)), Default::default()))
+}
+
+fn hang() -> News {
+    Seen(Observation::Failing(Problem::new(Reason::GpuUnresponsive, "it hangs")))
+}
+
+fn failed_query() -> News {
+    Seen(Observation::Unknown(Problem::new(Reason::QueryFailed, "a query failed")))
+}
+
+fn cordon() -> News {
+    News::Annotation(format!("{CORDON_PREFIX}{WHOLE}"), "true")
+}
+
+fn release() -> News {
+    News::Annotation(RELEASE_ANNOTATION.into(), "nvidia")
+}
+
+/// The checkpoint has this layout, and these instances as gpudra's, on the card with the UUID `first`.
+fn recorded(layout: Layout, instances: &[&str]) -> News {
+    let made = Setup { mode: !instances.is_empty(), partitions: labels(instances), ..Setup::default() };
+    let commitment = Commitment { plan: Plan { layout, shares: None }, made, boot_id: "boot".into() };
+    Told(Event::Recorded(Some(Entry::new(commitment, Some("first".into())))))
+}
+
+fn node_after(history: &[News]) -> NodeState {
+    let features = Features { taints: true, counters: true, ..Features::default() };
+    let mut node = NodeState::new("boot", HealthLog::default(), Default::default());
+    node.set_cluster(Cluster { features, ..Cluster::default() });
+    for news in [Rules("[]"), PodsChecked, answer(h100())].iter().chain(history) {
+        tell(&mut node, news.clone());
+    }
+    node
+}
+
+fn tell(node: &mut NodeState, news: News) {
+    match news {
+        Rules(rules) => {
+            let policy = format!("{{health: {{evict: true}}, gpus: {rules}}}");
+            node.set_policy(Policy::from_yaml(policy.as_bytes()).unwrap());
+        }
+        News::Annotation(key, value) => {
+            let mut cluster = node.cluster().unwrap().clone();
+            cluster.annotations.insert(key, value.into());
+            node.set_cluster(cluster);
+        }
+        News::Obstacle(obstacle) => node.set_obstacles([(Vendor::Nvidia, obstacle)].into()),
+        PodsChecked => node.set_checked_obstacles(Obstacles::new()),
+        Seen(observation) => survey(node, None, observation),
+        BoundTo(driver) => survey(node, Some(driver), Observation::Untouched),
+        Told(event) => node.tell(address(), event),
+    }
+}
+
+fn survey(node: &mut NodeState, driver: Option<&str>, observation: Observation) {
+    let mut pci = h100().pci;
+    pci.driver = Some(driver.unwrap_or("nvidia").into());
+    let mut findings = Findings::default();
+    if observation != Observation::Gone {
+        findings.add(pci, observation);
+    }
+    let begun = node.now();
+    node.take_survey(Vendor::Nvidia, findings, begun);
+}
+
+fn view_after(history: &[News]) -> GpuView {
+    GpuView::clone(node_after(history).view(address()).unwrap())
+}
+
+#[test]
+fn states() {
+    use State::{Changing, Draining, Released, Serving};
+    let as_found = || recorded(Layout::AsFound, &[]);
+    // What has happened, the state, and whether a device is in the slices.
+    let table = [
+        (vec![], Serving, true),
+        (vec![HELD], Serving, true),
+        (vec![failed_query()], Serving, true),
+        (vec![hang()], Serving, true),
+        (vec![BEGAN], Changing(Change::ForClaims), true),
+        (vec![BEGAN, Told(Event::ChangeEnded)], Serving, true),
+        (vec![cordon()], Draining(Drain::Cordoned), true),
+        (vec![FIXED], Changing(Change::Layout), true),
+        (vec![FIXED, answer(h100_with(&["7g.80gb-0"]))], Serving, true),
+        (vec![as_found(), ON_DEMAND], Draining(Drain::NewPlan), true),
+        (vec![as_found(), ON_DEMAND, Rules("[]")], Serving, true),
+        (vec![HELD, fatal_xid()], Draining(Drain::Reset), true),
+        (vec![HELD, fatal_xid(), FREED], Released(Recipient::Reset), true),
+        (vec![HELD, IGNORE], Draining(Drain::Ignored), false),
+        (vec![HELD, IGNORE, FREED], Released(Recipient::OtherSoftware), false),
+        (vec![recorded(Layout::OnDemand, &["1g.10gb-0"]), IGNORE], Draining(Drain::Ignored), false),
+        (vec![IGNORE, Rules("[]")], Draining(Drain::Unchecked), false),
+        (vec![IGNORE, Rules("[]"), PodsChecked], Serving, true),
+        (vec![News::Obstacle(Obstacle::OldSlices)], Draining(Drain::Handover(Obstacle::OldSlices)), false),
+        (vec![HELD, fatal_xid(), release()], Released(Recipient::DriverUpgrade), false),
+        (vec![BoundTo("vfio-pci")], Released(Recipient::VirtualMachine), false),
+        (vec![BoundTo("vfio-pci"), answer(h100())], Serving, true),
+    ];
+    for (row, (history, state, is_offered)) in table.into_iter().enumerate() {
+        let view = view_after(&history);
+        assert_eq!(view.state, state, "row {row}");
+        assert_eq!(view.devices.iter().any(|device| device.offered), is_offered, "row {row}");
+        assert!(view.identity.is_some(), "row {row} has forgotten which GPU it is");
+    }
+}
+
+#[test]
+fn only_a_gpus_own_fault_evicts() {
+    let overdue = || Told(Event::ChangeOverdue);
+    let table = [
+        (vec![], "healthy"),
+        (vec![hang()], "sick GpuUnresponsive, evicts"),
+        (vec![hang(), answer(h100())], "healthy"),
+        (vec![fatal_xid(), answer(h100())], "sick FatalXid, evicts"),
+        (vec![fatal_xid(), failed_query()], "sick FatalXid, evicts"),
+        (vec![Seen(Observation::Gone)], "sick GpuRemoved, evicts"),
+        (vec![failed_query()], "unknown QueryFailed"),
+        (vec![BEGAN, hang()], "healthy"),
+        (vec![BEGAN, overdue()], "unknown ChangeUnfinished"),
+        (vec![BEGAN, overdue(), hang()], "unknown ChangeUnfinished"),
+        (vec![BEGAN, overdue(), hang(), Told(Event::ChangeEnded)], "unknown GpuUnresponsive"),
+        (vec![fatal_xid(), release()], "sick FatalXid"),
+    ];
+    for (row, (history, expected)) in table.into_iter().enumerate() {
+        let view = view_after(&history);
+        let mut summary = match &view.health {
+            Health::Healthy => "healthy".to_owned(),
+            Health::Sick(problem) => format!("sick {}", problem.reason.name()),
+            Health::Unknown(problem) => format!("unknown {}", problem.reason.name()),
+        };
+        if view.devices.iter().flat_map(|device| &device.taints).any(|taint| taint.evicts) {
+            summary += ", evicts";
+        }
+        assert_eq!(summary, expected, "row {row}");
+    }
+}
+
+#[test]
+fn admission() {
+    let large = "gpu-0000-01-00-0-3g-40gb-4";
+    // What has happened, the device that is asked for, those that are held, and the answer.
+    let table: [(_, _, &[&str], _); 9] = [
+        (vec![], WHOLE, &[], "admitted"),
+        (vec![cordon()], WHOLE, &[], "admitted"),
+        (vec![], WHOLE, &[WHOLE], "held"),
+        (vec![], SMALL, &[], "no such device"),
+        (vec![ON_DEMAND], SMALL, &[large], "admitted"),
+        (vec![ON_DEMAND], WHOLE, &[large], "held"),
+        (vec![fatal_xid()], WHOLE, &[], "sick"),
+        (vec![failed_query()], WHOLE, &[], "QueryFailed"),
+        (vec![release()], WHOLE, &[], "DriverReleased"),
+    ];
+    for (row, (history, device, held, expected)) in table.into_iter().enumerate() {
+        let answer = match view_after(&history).admit(device, held, |_| false) {
+            Ok(_) => "admitted",
+            Err(Refusal::Held { .. }) => "held",
+            Err(Refusal::NoSuchDevice(_)) => "no such device",
+            Err(Refusal::Sick { .. }) => "sick",
+            Err(Refusal::Unavailable(problem)) => problem.reason.name(),
+            Err(Refusal::NotCleared(_)) => "not cleared",
+        };
+        assert_eq!(answer, expected, "row {row}");
+    }
+    let sick = view_after(&[fatal_xid()]);
+    assert!(sick.admit(WHOLE, &[], |_| true).is_ok() && sick.admit_admin(WHOLE).is_ok());
+}
+
+#[test]
+fn work() {
+    let label = || "1g.10gb-0".to_owned();
+    let ours = || recorded(Layout::OnDemand, &["1g.10gb-0"]);
+    let card = |uuid: &str| answer(Gpu { uuid: Some(uuid.into()), ..h100_with(&["1g.10gb-0"]) });
+    // What has happened, whether a claim holds the small instance, and the steps. `None` leaves all as it is.
+    let table = [
+        (vec![ON_DEMAND], false, Some(vec![])),
+        (vec![ON_DEMAND], true, Some(vec![Step::Mig(true), Step::CreateInstance(label())])),
+        (vec![ON_DEMAND, ours(), card("first")], true, Some(vec![])),
+        (vec![ON_DEMAND, ours(), card("first")], false, Some(vec![Step::DestroyInstance(label()), Step::Mig(false)])),
+        (vec![ON_DEMAND, ours(), card("second")], false, Some(vec![])),
+        (vec![ON_DEMAND, card("first")], false, Some(vec![])),
+        (vec![ON_DEMAND, ours(), card("first"), failed_query()], false, None),
+        (vec![ON_DEMAND, ours(), card("first"), release()], false, None),
+    ];
+    let limits = Limits::default();
+    for (row, (history, is_held, expected)) in table.into_iter().enumerate() {
+        let work = view_after(&history).work(is_held.then_some((SMALL, &limits)));
+        assert_eq!(work.map(|work| work.steps()), expected, "row {row}");
+    }
+}
+
+#[test]
+fn a_survey_opens_a_gpu_only_as_far_as_its_state_allows() {
+    let table = [
+        (vec![], Attention::Full),
+        (vec![HELD, fatal_xid()], Attention::Full),
+        (vec![fatal_xid()], Attention::Brief),
+        (vec![IGNORE], Attention::None),
+        (vec![release()], Attention::None),
+    ];
+    for (row, (history, expected)) in table.into_iter().enumerate() {
+        assert_eq!(node_after(&history).attention()(&h100().pci), expected, "row {row}");
+    }
+}
+
+#[test]
+fn a_look_from_before_a_change_or_a_reset_is_dropped() {
+    let bound = Told(Event::Observed(Observation::Signal(Signal::Bound), Default::default()));
+    for (row, meanwhile) in [vec![BEGAN, Told(Event::ChangeEnded)], vec![bound]].into_iter().enumerate() {
+        let mut node = node_after(&[]);
+        let begun = node.now();
+        for news in meanwhile {
+            tell(&mut node, news);
+        }
+        node.tell(address(), Event::Observed(Observation::Gone, begun));
+        assert_eq!(node.view(address()).unwrap().health, Health::Healthy, "row {row}");
+    }
+}

@@ -1,0 +1,17 @@
+//! The files by which gpudra and the supervisor talk. Every release must keep their names and meanings.
+
+/// Below the host root, and gone after a reboot. The supervisor keeps it locked.
+pub(super) const DAEMONS: &str = "/run/gpudra/mps";
+/// The daemons' `/dev/shm`, which their clients must share.
+pub(super) const SHARED_MEMORY: &str = "/run/gpudra/mps-shm";
+
+// The files in a device's folder.
+pub(super) const UUID: &str = "uuid";
+pub(super) const MULTI_USER: &str = "multi-user";
+pub(super) const PIPES: &str = "pipe";
+/// It is made once a daemon has served, and is locked while one does.
+pub(super) const RUNNING: &str = "running";
+/// It is locked from before a daemon starts until its last process has ended.
+pub(super) const BUSY: &str = "busy";
+/// Why the latest daemon did not start. Removing it asks for another try.
+pub(super) const ERROR: &str = "error";

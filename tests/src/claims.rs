@@ -1,0 +1,18 @@
+//! Parts of a ResourceClaim.
+
+use serde_json::{Value, json};
+
+/// A claim's `spec.devices` for one device of `class`, which `condition` may narrow. In it, `gpu` is the attributes.
+pub fn one_of(class: &str, condition: &str) -> Value {
+    let condition = if condition.is_empty() { "true" } else { condition };
+    let expression = format!("cel.bind(gpu, device.attributes['gpudra.dev'], {condition})");
+    let selector = json!({"cel": {"expression": expression}});
+    let exactly = json!({"deviceClassName": format!("{class}.gpudra.dev"), "selectors": [selector]});
+    json!({"requests": [{"name": "gpu", "exactly": exactly}]})
+}
+
+/// An entry of a claim's `config`.
+pub fn sharing(options: &Value) -> Value {
+    let parameters = json!({"apiVersion": "gpudra.dev/v1", "kind": "GpuConfig", "sharing": options});
+    json!({"opaque": {"driver": "gpudra.dev", "parameters": parameters}})
+}

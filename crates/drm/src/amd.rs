@@ -24,7 +24,7 @@ use self::{
     topology::{Reader, Topology},
 };
 use crate::{
-    changes::Changes,
+    changes::ChangeLocks,
     error::{QueryError, unknown_step},
     names::ProductNames,
     nodes::{drm_nodes, missing_render_node},
@@ -38,7 +38,7 @@ pub struct Amd {
     names: ProductNames,
     monitor: Monitor,
     switch: Switch,
-    changes: Changes,
+    changes: ChangeLocks,
     topology: Topology,
     /// Each GPU as it last answered. This stands in for it during a reset.
     last_seen: DashMap<PciAddress, Gpu>,
@@ -54,7 +54,7 @@ impl Amd {
             names: ProductNames::default(),
             monitor: Monitor::default(),
             switch: Switch::default(),
-            changes: Changes::default(),
+            changes: ChangeLocks::default(),
             topology: Topology::default(),
             last_seen: DashMap::new(),
         }

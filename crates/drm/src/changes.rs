@@ -9,7 +9,7 @@ use dashmap::DashMap;
 use gpudra_model::{Observation, PciAddress, Problem, Reason};
 
 #[derive(Default)]
-pub(crate) struct Changes {
+pub(crate) struct ChangeLocks {
     /// A change holds its GPU's lock for writing, and a look holds it for reading.
     locks: DashMap<PciAddress, Arc<RwLock<()>>>,
     started: AtomicU64,
@@ -20,7 +20,7 @@ pub(crate) struct Changes {
 #[derive(Clone, Copy)]
 pub(crate) struct Mark(u64);
 
-impl Changes {
+impl ChangeLocks {
     /// Runs `change` once the looks at `gpu` that are under way have ended.
     pub(crate) fn make<T>(&self, gpu: PciAddress, change: impl FnOnce() -> T) -> T {
         let lock = self.lock_of(gpu);

@@ -23,7 +23,7 @@ use self::{
     sriov::{Sriov, VirtualFunction},
 };
 use crate::{
-    changes::Changes,
+    changes::ChangeLocks,
     error::{QueryError, unknown_step},
     names::ProductNames,
     nodes::{drm_nodes, missing_render_node},
@@ -38,7 +38,7 @@ pub struct Intel {
     sizes: Sizes,
     activity: Activity,
     sriov: Sriov,
-    changes: Changes,
+    changes: ChangeLocks,
 }
 
 // Callers may rely on this, and `DashMap` does not declare it. Each entry of a table is replaced as a whole.
@@ -52,7 +52,7 @@ impl Intel {
             sizes: Sizes::default(),
             activity: Activity::default(),
             sriov: Sriov::default(),
-            changes: Changes::default(),
+            changes: ChangeLocks::default(),
         }
     }
 

@@ -17,7 +17,7 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HealthLog {
     pub(crate) boot_id: String,
-    pub(crate) gpus: BTreeMap<PciAddress, Record>,
+    pub(crate) gpus: BTreeMap<PciAddress, HealthRecord>,
 }
 
 impl HealthLog {
@@ -25,7 +25,7 @@ impl HealthLog {
     pub fn for_boot(mut self, boot_id: &str) -> Self {
         if self.boot_id != boot_id {
             self.boot_id = boot_id.into();
-            self.gpus.values_mut().for_each(Record::forget_the_card);
+            self.gpus.values_mut().for_each(HealthRecord::forget_the_card);
         }
         self
     }
@@ -34,7 +34,7 @@ impl HealthLog {
 /// The log's entry for one PCI address.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Record {
+pub(crate) struct HealthRecord {
     /// The GPU as it last described itself. This is its identity while it is silent or released.
     known: Option<Gpu>,
     removed: bool,
@@ -65,7 +65,7 @@ impl Counter {
     }
 }
 
-impl Record {
+impl HealthRecord {
     pub(crate) fn identity(&self) -> Option<&Gpu> {
         self.known.as_ref()
     }
@@ -90,6 +90,11 @@ impl Record {
             }
             Observation::Unknown(_) | Observation::Untouched => self.take_silence(pci),
         }
+    }
+
+    /// From now on, only damage that is seen anew and then stops proves a reset.
+    pub(crate) fn forget_damage(&mut self) {
+        self.damage_seen = false;
     }
 
     /// Forgives what has happened so far, once for each `token`. A fault that the GPU still shows stays.

@@ -11,7 +11,7 @@ use std::{
 use crate::{
     Attention, CORDON_PREFIX, Cluster, Entry, Event, Findings, GpuView, Health, HealthLog, Inventory, Moment, Mount,
     Observation, Obstacles, PciAddress, PciFunction, Policy, Problem, Reason, Signal, State, UNCORDON_PREFIX, Vendor,
-    health_log::Record,
+    health_log::HealthRecord,
     inventory::VendorStatus,
     owner::{Circumstances, Owner, decide, is_ignored},
 };
@@ -191,14 +191,14 @@ impl NodeState {
     }
 
     pub fn health_log(&self) -> HealthLog {
-        let records = self.owners.iter().filter(|(_, owner)| owner.record != Record::default());
+        let records = self.owners.iter().filter(|(_, owner)| owner.record != HealthRecord::default());
         HealthLog {
             boot_id: self.circumstances.boot_id.clone(),
             gpus: records.map(|(&gpu, owner)| (gpu, owner.record.clone())).collect(),
         }
     }
 
-    /// Adds up every owner's view. Its cost grows with the node, so no claim waits for it.
+    /// Adds up every owner's view. Its cost grows with the node, so do not call it on the path of a claim.
     pub fn inventory(&self) -> Inventory {
         Inventory::new(&self.views, &self.vendors, &self.circumstances)
     }
@@ -272,7 +272,7 @@ impl NodeState {
 }
 
 fn new_owner(gpu: PciAddress) -> Owner {
-    Owner::new(gpu, Record::default())
+    Owner::new(gpu, HealthRecord::default())
 }
 
 /// Where the PCI bus is hidden, only the vendor's library lists GPUs. An empty list then proves nothing if the library

@@ -69,6 +69,6 @@ pub enum Symptom {
 pub enum Signal {
     Xid(u32),
     Wedged,
-    /// Its kernel driver has taken it afresh, or has reset it with success.
+    /// Its kernel driver has bound it afresh, or has reset it with success. Either way the GPU starts anew.
     Bound,
 }

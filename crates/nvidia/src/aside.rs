@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use dashmap::DashMap;
+use dashmap::{DashMap, DashSet};
 use gpudra_model::{PciAddress, Problem, Reason, cause_chain};
 
 use crate::{
@@ -28,6 +28,8 @@ pub(crate) struct Aside {
     gpus: DashMap<PciAddress, LastVisit>,
     /// Visitors that are stuck in the driver. Killing one would only leave room for another to get stuck.
     stuck: DashMap<PciAddress, Arc<Session>>,
+    /// GPUs whose health has changed. Each may be offered again, so a main worker must first be watching for its XIDs.
+    returning: DashSet<PciAddress>,
 }
 
 struct LastVisit {
@@ -41,7 +43,10 @@ impl Aside {
     ///
     /// It visits one GPU at most, so that many sick ones cannot hold up the survey of the others.
     pub(crate) fn survey(&self, workers: &Workers, wanted: &BTreeSet<PciAddress>) -> BTreeMap<PciAddress, Verdict> {
-        let aside: BTreeSet<_> = wanted.iter().copied().filter(|&gpu| can_be_aside(workers, gpu)).collect();
+        let is_back = |gpu| workers.main().is_some_and(|main| !main.scope.lacks(gpu));
+        self.returning.retain(|&gpu| wanted.contains(&gpu) && !is_back(gpu));
+        let staying = wanted.iter().copied().filter(|gpu| !self.returning.contains(gpu));
+        let aside: BTreeSet<_> = staying.filter(|&gpu| can_be_aside(workers, gpu)).collect();
         self.gpus.retain(|gpu, _| aside.contains(gpu));
         self.stuck.retain(|gpu, visitor| aside.contains(gpu) && visitor.worker.is_stuck());
         let now = Instant::now();
@@ -59,18 +64,11 @@ impl Aside {
         self.gpus.iter().map(|last| (*last.key(), last.verdict.clone())).collect()
     }
 
-    /// Runs `change` with a visitor, and has the next survey look at the result.
-    pub(crate) fn change<T>(
-        &self,
-        workers: &Workers,
-        gpu: PciAddress,
-        change: impl FnOnce(&Session) -> T,
-    ) -> Result<T, CallError> {
-        let outcome = self.visit(workers, gpu, change);
+    /// Forgets when the GPU was last visited, so that the next survey looks at it first.
+    pub(crate) fn note_change(&self, gpu: PciAddress) {
         if let Some(mut last) = self.gpus.get_mut(&gpu) {
             last.next = None;
         }
-        outcome
     }
 
     fn look_at(&self, workers: &Workers, gpu: PciAddress) {
@@ -86,15 +84,21 @@ impl Aside {
         };
 
         if verdict.facts().is_some_and(|facts| Some(&facts.health) != health_before.as_ref()) {
-            // It may be offered again at once, and by then the main worker must be watching for its XIDs.
             self.gpus.remove(&gpu);
+            self.returning.insert(gpu);
         } else {
             let next = Instant::now() + began.elapsed() * REST_FACTOR;
             self.gpus.insert(gpu, LastVisit { verdict, next: Some(next) });
         }
     }
 
-    fn visit<T>(&self, workers: &Workers, gpu: PciAddress, work: impl FnOnce(&Session) -> T) -> Result<T, CallError> {
+    /// Runs `work` with a worker that opens only this GPU.
+    pub(crate) fn visit<T>(
+        &self,
+        workers: &Workers,
+        gpu: PciAddress,
+        work: impl FnOnce(&Session) -> T,
+    ) -> Result<T, CallError> {
         let visitor = match self.stuck.remove(&gpu) {
             Some((_, visitor)) if !visitor.worker.needs_replacing() => visitor,
             _ => workers.start_visitor(gpu)?,

@@ -12,7 +12,7 @@ use gpudra_model::{
 };
 
 use crate::{
-    changes::Changes,
+    changes::ChangeTracker,
     connection::Connection,
     installation::Installation,
     mps, nodes,
@@ -32,7 +32,7 @@ pub struct Nvidia {
     driver_root: Option<PathBuf>,
     signals: SignalSink,
     audience: Audience,
-    changes: Changes,
+    changes: ChangeTracker,
     /// `None` while nothing of the driver is open. The lock is held only to clone or replace it.
     connection: Mutex<Option<Arc<Connection>>>,
 }
@@ -45,7 +45,7 @@ impl Nvidia {
             driver_root,
             signals,
             audience: Audience::Daemon,
-            changes: Changes::default(),
+            changes: ChangeTracker::default(),
             connection: Mutex::default(),
         }
     }
@@ -139,11 +139,11 @@ impl Nvidia {
         let (main, overview) = connection.ready().ok_or(StepError::NotLoaded)?;
         let workers = &connection.workers;
         let perform = |session: &Session| OpenGpu { gpu, session, workers, driver: &overview.driver }.perform(step);
-        if main.scope.lacks(address) {
-            connection.aside.change(workers, address, perform)??;
-        } else {
-            perform(&main)?;
-        }
+        let outcome =
+            if main.scope.lacks(address) { connection.aside.visit(workers, address, perform)? } else { perform(&main) };
+        // The main worker keeps a GPU that is set aside until its successor is ready, so either may have changed it.
+        connection.aside.note_change(address);
+        outcome?;
         connection.note_setting(address, step);
         Ok(())
     }

@@ -11,7 +11,7 @@ use dashmap::DashMap;
 use gpudra_model::PciAddress;
 
 #[derive(Clone, Default)]
-pub(crate) struct Changes(Arc<DashMap<PciAddress, History>>);
+pub(crate) struct ChangeTracker(Arc<DashMap<PciAddress, History>>);
 
 #[derive(Clone, Copy, Default)]
 struct History {
@@ -22,7 +22,7 @@ struct History {
 
 /// Its GPU is being changed until this is dropped.
 pub(crate) struct ChangeUnderWay {
-    changes: Changes,
+    changes: ChangeTracker,
     gpu: PciAddress,
     began: Instant,
 }
@@ -33,7 +33,7 @@ pub(crate) struct Mark(u64);
 
 /// What a change has to do with a look at the same GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Overlap {
+pub(crate) enum Interference {
     None,
     /// A change that had taken this long ended during the look.
     Ended(Duration),
@@ -41,7 +41,7 @@ pub(crate) enum Overlap {
     UnderWay(Duration),
 }
 
-impl Changes {
+impl ChangeTracker {
     /// `None` while an earlier change to this GPU has not ended.
     pub(crate) fn begin(&self, gpu: PciAddress) -> Option<ChangeUnderWay> {
         self.begin_at(gpu, Instant::now())
@@ -56,17 +56,17 @@ impl Changes {
         Some(ChangeUnderWay { changes: self.clone(), gpu, began })
     }
 
-    /// Call it before a look, and [`Changes::since`] after.
+    /// Call it before a look, and [`ChangeTracker::since`] after.
     pub(crate) fn mark(&self, gpu: PciAddress) -> Mark {
         Mark(self.history(gpu).ended)
     }
 
-    pub(crate) fn since(&self, gpu: PciAddress, mark: Mark) -> Overlap {
+    pub(crate) fn since(&self, gpu: PciAddress, mark: Mark) -> Interference {
         let history = self.history(gpu);
         match history.under_way_since {
-            Some(began) => Overlap::UnderWay(began.elapsed()),
-            None if history.ended != mark.0 => Overlap::Ended(history.last_took),
-            None => Overlap::None,
+            Some(began) => Interference::UnderWay(began.elapsed()),
+            None if history.ended != mark.0 => Interference::Ended(history.last_took),
+            None => Interference::None,
         }
     }
 
@@ -104,15 +104,15 @@ mod tests {
     fn a_look_overlaps_only_the_changes_of_its_own_gpu_and_its_own_time() {
         let gpu = "0000:1a:00.0".parse().unwrap();
         let neighbour = "0000:1b:00.0".parse().unwrap();
-        let changes = Changes::default();
+        let changes = ChangeTracker::default();
         let before = changes.mark(gpu);
 
         let change = changes.begin(gpu);
-        assert!(matches!(changes.since(gpu, before), Overlap::UnderWay(_)));
-        assert_eq!(changes.since(neighbour, changes.mark(neighbour)), Overlap::None);
+        assert!(matches!(changes.since(gpu, before), Interference::UnderWay(_)));
+        assert_eq!(changes.since(neighbour, changes.mark(neighbour)), Interference::None);
 
         drop(change);
-        assert!(matches!(changes.since(gpu, before), Overlap::Ended(_)));
-        assert_eq!(changes.since(gpu, changes.mark(gpu)), Overlap::None);
+        assert!(matches!(changes.since(gpu, before), Interference::Ended(_)));
+        assert_eq!(changes.since(gpu, changes.mark(gpu)), Interference::None);
     }
 }

@@ -13,7 +13,7 @@ use gpudra_model::{Observation, PciAddress, PciFunction, SignalSink, Step, lock}
 
 use crate::{
     aside::Aside,
-    changes::Changes,
+    changes::ChangeTracker,
     installation::{Installation, kernel_module_version},
     overview::Overview,
     session::Session,
@@ -34,7 +34,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     /// Nothing is opened yet.
-    pub(crate) fn new(host: &Host, driver: Installation, signals: SignalSink, changes: Changes) -> Self {
+    pub(crate) fn new(host: &Host, driver: Installation, signals: SignalSink, changes: ChangeTracker) -> Self {
         let library = driver.root.local(&driver.nvml);
         Self {
             driver,

@@ -3,10 +3,10 @@
 use gpudra_model::{Observation, PciAddress, Problem, Reason, cause_chain};
 
 use crate::{
-    changes::Overlap,
+    changes::Interference,
     installation::{Installation, kernel_module_version},
     nvml::NvmlError,
-    worker::{CallError, GpuFacts, PATIENCE, Refusal},
+    worker::{CallError, GpuFacts, NvmlRefusal, PATIENCE},
 };
 
 /// What has come of asking one GPU.
@@ -21,25 +21,25 @@ impl Verdict {
     /// `last_facts` gives what was read before, which stands in for a look that a change has spoilt.
     pub(crate) fn of(
         outcome: Result<GpuFacts, CallError>,
-        overlap: Overlap,
+        interference: Interference,
         last_facts: impl FnOnce() -> Option<GpuFacts>,
     ) -> Self {
         let unfinished = || Self::Unknown(Problem::new(Reason::ChangeUnfinished, "a change to it has not finished"));
-        match overlap {
-            Overlap::None => match outcome {
+        match interference {
+            Interference::None => match outcome {
                 Ok(facts) => Self::Answered(Box::new(facts)),
                 Err(error) => Self::of_error(&error),
             },
             // Its caller has been told that it is unfinished, and would take the last facts for proof that it never
             // took effect.
-            Overlap::UnderWay(age) | Overlap::Ended(age) if age >= PATIENCE => match outcome {
+            Interference::UnderWay(age) | Interference::Ended(age) if age >= PATIENCE => match outcome {
                 // The GPU's loss may be the reason why the change never returns.
                 Err(CallError::Refused(refusal)) if refusal.nvml_error().means_out_of_order() => {
                     Self::of_refusal(&refusal)
                 }
                 _ => unfinished(),
             },
-            Overlap::UnderWay(_) | Overlap::Ended(_) => match last_facts() {
+            Interference::UnderWay(_) | Interference::Ended(_) => match last_facts() {
                 Some(facts) => Self::Answered(Box::new(facts)),
                 None => unfinished(),
             },
@@ -57,8 +57,8 @@ impl Verdict {
         }
     }
 
-    fn of_refusal(refusal: &Refusal) -> Self {
-        let has_never_opened = matches!(refusal, Refusal::NotOpened(_));
+    fn of_refusal(refusal: &NvmlRefusal) -> Self {
+        let has_never_opened = matches!(refusal, NvmlRefusal::NotOpened(_));
         match *refusal.nvml_error() {
             NvmlError::GPU_IS_LOST => Self::Failing(from_nvml(Reason::GpuUnresponsive, refusal)),
             NvmlError::RESET_REQUIRED => Self::Failing(from_nvml(Reason::ResetRequired, refusal)),
@@ -112,10 +112,10 @@ pub(crate) fn library_problem(driver: &Installation, error: &CallError) -> Probl
     let library = driver.root.on_node(&driver.nvml);
     let cause = format!("{}: {}", library.display(), cause_chain(error));
     match error {
-        CallError::Refused(Refusal::Call(NvmlError::DRIVER_NOT_LOADED)) => {
+        CallError::Refused(NvmlRefusal::Call(NvmlError::DRIVER_NOT_LOADED)) => {
             Problem::new(Reason::KernelDriverMissing, cause)
         }
-        CallError::Refused(Refusal::Call(NvmlError::VERSION_MISMATCH)) => {
+        CallError::Refused(NvmlRefusal::Call(NvmlError::VERSION_MISMATCH)) => {
             let kernel = kernel_module_version(&driver.tree.host).unwrap_or_else(|| "unknown".into());
             Problem::new(Reason::DriverVersionMismatch, format!("{cause}; the kernel module is {kernel}"))
         }
@@ -137,7 +137,7 @@ mod tests {
     const HUNG: CallError = CallError::Hung(PATIENCE);
 
     fn query(source: NvmlError) -> CallError {
-        Refusal::Query { subject: "MIG mode".into(), source }.into()
+        NvmlRefusal::Query { subject: "MIG mode".into(), source }.into()
     }
 
     fn named(name: &str) -> GpuFacts {
@@ -156,13 +156,13 @@ mod tests {
     fn only_the_gpus_own_trouble_makes_it_failing() {
         for (error, expected) in [
             (HUNG, "failing GpuUnresponsive"),
-            (Refusal::Call(NvmlError::GPU_IS_LOST).into(), "failing GpuUnresponsive"),
+            (NvmlRefusal::Call(NvmlError::GPU_IS_LOST).into(), "failing GpuUnresponsive"),
             (query(NvmlError::GPU_IS_LOST), "failing GpuUnresponsive"),
-            (Refusal::Call(NvmlError::RESET_REQUIRED).into(), "failing ResetRequired"),
-            (Refusal::NotOpened(NvmlError::NOT_FOUND).into(), "failing GpuUnresponsive"),
-            (Refusal::NotOpened(UNKNOWN).into(), "failing GpuUnresponsive"),
-            (Refusal::NotOpened(NvmlError::NO_PERMISSION).into(), "unknown NvmlFailed"),
-            (Refusal::Call(NvmlError::Load("no such file".into())).into(), "unknown NvmlFailed"),
+            (NvmlRefusal::Call(NvmlError::RESET_REQUIRED).into(), "failing ResetRequired"),
+            (NvmlRefusal::NotOpened(NvmlError::NOT_FOUND).into(), "failing GpuUnresponsive"),
+            (NvmlRefusal::NotOpened(UNKNOWN).into(), "failing GpuUnresponsive"),
+            (NvmlRefusal::NotOpened(NvmlError::NO_PERMISSION).into(), "unknown NvmlFailed"),
+            (NvmlRefusal::Call(NvmlError::Load("no such file".into())).into(), "unknown NvmlFailed"),
             (CallError::WorkerEnded, "unknown NvmlFailed"),
             (CallError::TooManyStuck, "unknown NvmlFailed"),
             (CallError::Spawn(Arc::new(io::ErrorKind::OutOfMemory.into())), "unknown NvmlFailed"),
@@ -176,12 +176,12 @@ mod tests {
 
     #[test]
     fn a_look_that_meets_our_own_change_blames_the_gpu_only_for_being_lost() {
-        let young = Overlap::UnderWay(Duration::ZERO);
-        let overdue = Overlap::UnderWay(PATIENCE);
-        let ended_in_time = Overlap::Ended(Duration::ZERO);
-        let ended_late = Overlap::Ended(PATIENCE);
-        for (outcome, overlap, expected) in [
-            (Ok(named("new")), Overlap::None, "new"),
+        let young = Interference::UnderWay(Duration::ZERO);
+        let overdue = Interference::UnderWay(PATIENCE);
+        let ended_in_time = Interference::Ended(Duration::ZERO);
+        let ended_late = Interference::Ended(PATIENCE);
+        for (outcome, interference, expected) in [
+            (Ok(named("new")), Interference::None, "new"),
             (Ok(named("half changed")), young, "last"),
             (Ok(named("half changed")), ended_in_time, "last"),
             (Err(HUNG), young, "last"),
@@ -191,7 +191,11 @@ mod tests {
             (Err(HUNG), overdue, "unknown ChangeUnfinished"),
             (Err(query(NvmlError::GPU_IS_LOST)), overdue, "failing GpuUnresponsive"),
         ] {
-            assert_eq!(summary(Verdict::of(outcome, overlap, || Some(named("last")))), expected, "{overlap:?}");
+            assert_eq!(
+                summary(Verdict::of(outcome, interference, || Some(named("last")))),
+                expected,
+                "{interference:?}"
+            );
         }
         assert_eq!(summary(Verdict::of(Err(HUNG), young, || None)), "unknown ChangeUnfinished");
     }

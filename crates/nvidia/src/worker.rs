@@ -16,7 +16,7 @@ mod watches;
 
 pub(crate) use self::{
     client::{PATIENCE, Worker},
-    error::{CallError, Refusal},
+    error::{CallError, NvmlRefusal},
     facts::{GpuFacts, HealthFacts, MigFacts, NvlinkEnd, SystemFacts},
     protocol::{Briefing, Change, DescribeSystem, GpuChange, Inspect, IsComputing, Locate, Measure, ReadComputeMode},
 };

@@ -15,7 +15,7 @@ use gpudra_host::Host;
 use gpudra_model::{PciAddress, SignalSink, lock};
 
 use crate::{
-    changes::{Changes, Overlap},
+    changes::{ChangeTracker, Interference},
     nvml::ComputeMode,
     session::{Scope, Session},
     verdict::Verdict,
@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// A worker that is replaced goes on this long, to deliver the XIDs that came before its successor listened.
-const HANDOVER: Duration = Duration::from_millis(500);
+const TIME_FOR_LAST_XIDS: Duration = Duration::from_millis(500);
 /// How long a survey waits for a successor's init. After that the old worker serves it, and a later survey looks again.
 const SUCCESSOR_WAIT: Duration = Duration::from_secs(3);
 
@@ -34,7 +34,7 @@ pub(crate) struct Workers {
     /// Every GPU that has NVIDIA's kernel driver, whether or not gpudra looks at it.
     gpus: Mutex<BTreeSet<PciAddress>>,
     signals: SignalSink,
-    pub(crate) changes: Changes,
+    pub(crate) changes: ChangeTracker,
     /// The last facts of each GPU, which outlast the worker that read them.
     known: DashMap<PciAddress, GpuFacts>,
     /// The GPUs that were found hung at the last look. No new worker waits long for them.
@@ -45,7 +45,7 @@ pub(crate) struct Workers {
 }
 
 impl Workers {
-    pub(crate) fn new(host: Host, library: PathBuf, signals: SignalSink, changes: Changes) -> Self {
+    pub(crate) fn new(host: Host, library: PathBuf, signals: SignalSink, changes: ChangeTracker) -> Self {
         Self {
             host,
             library,
@@ -131,7 +131,7 @@ impl Workers {
             return;
         }
         let farewell = thread::Builder::new().spawn(move || {
-            thread::sleep(HANDOVER);
+            thread::sleep(TIME_FOR_LAST_XIDS);
             drop(old);
         });
         if let Err(error) = farewell {
@@ -172,9 +172,9 @@ impl Workers {
     }
 
     /// Only a look that has met no change of this GPU is remembered.
-    fn judge(&self, gpu: PciAddress, outcome: Result<GpuFacts, CallError>, overlap: Overlap) -> Verdict {
+    fn judge(&self, gpu: PciAddress, outcome: Result<GpuFacts, CallError>, interference: Interference) -> Verdict {
         match &outcome {
-            _ if overlap != Overlap::None => {}
+            _ if interference != Interference::None => {}
             Ok(facts) => {
                 self.hung.remove(&gpu);
                 self.known.insert(gpu, facts.clone());
@@ -188,7 +188,7 @@ impl Workers {
             }
             Err(_) => {}
         }
-        Verdict::of(outcome, overlap, || self.last_facts(gpu, GpuFacts::clone))
+        Verdict::of(outcome, interference, || self.last_facts(gpu, GpuFacts::clone))
     }
 
     /// Like [`Workers::look`], for one GPU.
@@ -228,8 +228,8 @@ mod tests {
     #[test]
     fn a_stuck_change_excuses_only_a_gpu_that_falls_silent_behind_it() {
         let [changing, sick, neighbour] = ["01:00.0", "02:00.0", "03:00.0"].map(|gpu| gpu.parse().unwrap());
-        let workers = Workers::new(Host::new("/", "/"), PathBuf::new(), Arc::new(|_, _| ()), Changes::default());
-        let look = |gpu| reason(workers.judge(gpu, HUNG, Overlap::None));
+        let workers = Workers::new(Host::new("/", "/"), PathBuf::new(), Arc::new(|_, _| ()), ChangeTracker::default());
+        let look = |gpu| reason(workers.judge(gpu, HUNG, Interference::None));
         assert_eq!(look(sick), Some(Reason::GpuUnresponsive));
 
         let change = workers.changes.begin_at(changing, std::time::Instant::now() - PATIENCE);

@@ -30,7 +30,7 @@ use super::{
     kfd::{self, GpuIds, KfdNode},
     modes,
 };
-use crate::{changes::Changes, error::QueryError};
+use crate::{changes::ChangeLocks, error::QueryError};
 
 const FOLDER: &str = "/sys/class/kfd/kfd/topology";
 /// How long the topology must stand still. A rebuild makes or removes a folder every few microseconds.
@@ -67,7 +67,7 @@ struct Snapshot {
 pub(super) struct Reader<'a> {
     topology: &'a Topology,
     host: &'a Host,
-    changes: &'a Changes,
+    changes: &'a ChangeLocks,
     snapshot: Snapshot,
     /// When a reading first showed what `snapshot` shows.
     unchanged_since: Instant,
@@ -77,7 +77,7 @@ pub(super) struct Reader<'a> {
 }
 
 impl Topology {
-    pub(super) fn reader<'a>(&'a self, host: &'a Host, changes: &'a Changes) -> Reader<'a> {
+    pub(super) fn reader<'a>(&'a self, host: &'a Host, changes: &'a ChangeLocks) -> Reader<'a> {
         let snapshot = self.read(host, changes);
         Reader { topology: self, host, changes, snapshot, unchanged_since: Instant::now(), is_still: false, waits: 0 }
     }
@@ -95,7 +95,7 @@ impl Topology {
         (known.function == *function).then_some(known)
     }
 
-    fn read(&self, host: &Host, changes: &Changes) -> Snapshot {
+    fn read(&self, host: &Host, changes: &ChangeLocks) -> Snapshot {
         let snapshot = Snapshot::read(host, changes);
         let mut gpu_ids = lock(&self.gpu_ids);
         // A node that is missing during a switch will be back.
@@ -174,7 +174,7 @@ impl Reader<'_> {
 }
 
 impl Snapshot {
-    fn read(host: &Host, changes: &Changes) -> Self {
+    fn read(host: &Host, changes: &ChangeLocks) -> Self {
         let start = changes.mark();
         let folder = host.local(FOLDER);
         let mut nodes: BTreeMap<PciAddress, Vec<KfdNode>> = BTreeMap::new();

@@ -76,7 +76,7 @@ impl Changes {
 
         for grant in claim.holdings_on(gpu) {
             let partition = view.device(&grant.device).and_then(|device| device.partition.as_deref());
-            if let Some(problem) = obstacle_to(partition, &failed) {
+            if let Some(problem) = why_not_ready(partition, &failed) {
                 return Err(problem.clone().into());
             }
         }
@@ -164,7 +164,7 @@ impl Changes {
 
     fn perform(&self, view: &GpuView, work: &Work, steps: &[Step]) -> Vec<FailedStep> {
         let gpu = view.address();
-        let _under_way = ChangeUnderWay::begin(&*self.owners, gpu);
+        let _notice = ChangeNotice::begin(&*self.owners, gpu);
         let mut failed: Vec<FailedStep> = Vec::new();
         for step in steps {
             let in_the_way = failed.iter().find(|earlier| earlier.step.bears_on(step.partition()));
@@ -212,7 +212,7 @@ impl Changes {
 }
 
 /// Why the partition with this label, or with `None` the whole GPU, is not ready.
-fn obstacle_to<'a>(partition: Option<&str>, failed: &'a [FailedStep]) -> Option<&'a Problem> {
+fn why_not_ready<'a>(partition: Option<&str>, failed: &'a [FailedStep]) -> Option<&'a Problem> {
     let own = failed.iter().find(|failure| failure.step.bears_on(partition))?;
     // An instance that could not be destroyed is the likely reason why there was no room for this one.
     let leftover = failed.iter().find(|failure| matches!(failure.step, Step::DestroyInstance(_)));
@@ -223,19 +223,19 @@ fn obstacle_to<'a>(partition: Option<&str>, failed: &'a [FailedStep]) -> Option<
 }
 
 /// Tells a GPU's owner that a change has begun, and that it has ended, however it ends.
-struct ChangeUnderWay<'a> {
+struct ChangeNotice<'a> {
     owners: &'a dyn Owners,
     gpu: PciAddress,
 }
 
-impl<'a> ChangeUnderWay<'a> {
+impl<'a> ChangeNotice<'a> {
     fn begin(owners: &'a dyn Owners, gpu: PciAddress) -> Self {
         owners.tell(gpu, Event::ChangeBegan);
         Self { owners, gpu }
     }
 }
 
-impl Drop for ChangeUnderWay<'_> {
+impl Drop for ChangeNotice<'_> {
     fn drop(&mut self) {
         self.owners.tell(self.gpu, Event::ChangeEnded);
     }

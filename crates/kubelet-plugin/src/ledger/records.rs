@@ -31,7 +31,7 @@ struct State {
     /// How often the file has been read. Any time after the first, another instance has written to it.
     loads: u64,
     /// The GPUs that another instance may have changed since they were looked at, each with the load that showed so.
-    overtaken: BTreeMap<PciAddress, u64>,
+    changed_by_other_instance: BTreeMap<PciAddress, u64>,
 }
 
 /// The checkpoint, locked against other threads and other instances until this is dropped.
@@ -48,7 +48,7 @@ impl Records {
             unfinished: BTreeSet::new(),
             achieved: BTreeMap::new(),
             loads: 0,
-            overtaken: BTreeMap::new(),
+            changed_by_other_instance: BTreeMap::new(),
         };
         Self { state: Mutex::new(state), cdi, owners }
     }
@@ -76,7 +76,7 @@ impl Records {
     /// The same, once the owners of `gpus` have seen what another instance may have done to them.
     pub(super) fn transaction_for(&self, gpus: &BTreeSet<PciAddress>) -> Result<Transaction<'_>, Problem> {
         let transaction = self.transaction()?;
-        let mut to_look_at = transaction.state.overtaken.clone();
+        let mut to_look_at = transaction.state.changed_by_other_instance.clone();
         to_look_at.retain(|gpu, _| gpus.contains(gpu));
         if to_look_at.is_empty() {
             return Ok(transaction);
@@ -87,7 +87,7 @@ impl Records {
             self.owners.look_at(gpu);
         }
         let mut transaction = self.transaction()?;
-        transaction.state.overtaken.retain(|gpu, load| to_look_at.get(gpu) != Some(load));
+        transaction.state.changed_by_other_instance.retain(|gpu, load| to_look_at.get(gpu) != Some(load));
         Ok(transaction)
     }
 
@@ -103,7 +103,7 @@ impl Records {
         self.owners.load(state.checkpoint.gpus(), &state.checkpoint.held_gpus());
         if state.loads > 1 {
             for gpu in managed_before.into_iter().chain(self.managed_gpus()) {
-                state.overtaken.insert(gpu, state.loads);
+                state.changed_by_other_instance.insert(gpu, state.loads);
             }
         }
     }

@@ -5,7 +5,7 @@ const RECOVERY: Symptom = Symptom::RecoveryRequest("it asks for a reset");
 const REMAP: Symptom = Symptom::Fault(Reason::ResetRequired, "a row remap is pending");
 
 struct Patient {
-    record: Record,
+    record: HealthRecord,
     policy: HealthPolicy,
     gpu: Gpu,
 }
@@ -18,7 +18,7 @@ impl Patient {
     fn on_driver(branch: u32, policy: &str) -> Self {
         let policy = Policy::from_yaml(policy.as_bytes()).unwrap().health;
         let gpu = Gpu { driver_version: Some(Version::new(branch, 0, 0)), uuid: Some("first".into()), ..plain_gpu(1) };
-        let mut patient = Self { record: Record::default(), policy, gpu };
+        let mut patient = Self { record: HealthRecord::default(), policy, gpu };
         patient.shows([]);
         patient
     }
@@ -157,7 +157,7 @@ fn the_log_of_the_first_release_opens() {
         "xids":[119],"wedged":false,"damage_seen":true,"last_uncordon":"then"}}}"#;
     let mut patient = Patient::new("");
     let log: HealthLog = serde_json::from_str(stored).unwrap();
-    patient.record = Record { known: Some(patient.gpu.clone()), ..log.gpus[&patient.gpu.pci.address].clone() };
+    patient.record = HealthRecord { known: Some(patient.gpu.clone()), ..log.gpus[&patient.gpu.pci.address].clone() };
     patient.record.uncordon("then");
     let expected = [Reason::FatalXid, Reason::UncorrectedMemoryError, Reason::RowRemapFailed];
     assert_eq!(patient.observe(Observation::Untouched), expected);

@@ -14,7 +14,7 @@ use crate::{Device, Dialect, Gpu, Health, Observation, Obstacle, PciFunction, Pl
 /// `None` for an address at which no GPU is, and none is missed.
 pub(crate) fn decide(owner: &Owner, node: &Circumstances) -> Option<GpuView> {
     let pci = owner.pci()?;
-    if owner.sight == Observation::Gone && owner.identity().is_none() {
+    if owner.last_look == Observation::Gone && owner.identity().is_none() {
         return None;
     }
     let is_ignored = is_ignored(owner, node);
@@ -92,7 +92,7 @@ impl Decision<'_> {
             State::Draining(Drain::Ignored)
         } else if self.is_ignored {
             State::Released(Recipient::OtherSoftware)
-        } else if owner.sight == Observation::Untouched && is_kept_for_virtual_machines(self.pci) {
+        } else if owner.last_look == Observation::Untouched && is_kept_for_virtual_machines(self.pci) {
             State::Released(Recipient::VirtualMachine)
         } else if !self.node.has_policy {
             State::Draining(Drain::NoPolicy)
@@ -134,7 +134,7 @@ impl Decision<'_> {
             };
         };
         let is_its_own_fault =
-            matches!(self.owner.sight, Observation::Failing(_)) && self.owner.change == Progress::Idle;
+            matches!(self.owner.last_look, Observation::Failing(_)) && self.owner.change == Progress::Idle;
         if is_its_own_fault && !self.node.policy.health.ignores(silence.reason) {
             Health::Sick(silence)
         } else {
@@ -147,7 +147,7 @@ impl Decision<'_> {
         if self.owner.change == Progress::Overdue {
             return Some(self.problem(Reason::ChangeUnfinished, "a change to it has not finished"));
         }
-        match &self.owner.sight {
+        match &self.owner.last_look {
             Observation::Failing(problem) | Observation::Unknown(problem) => {
                 Some(problem.clone().on(self.owner.address))
             }
@@ -224,7 +224,7 @@ impl Decision<'_> {
 
     /// False for a GPU that has just been handed back, until the next survey.
     fn was_asked(&self) -> bool {
-        self.owner.sight != Observation::Untouched
+        self.owner.last_look != Observation::Untouched
     }
 
     fn translate(&self, devices: &mut [Device], gpu: &Gpu) {

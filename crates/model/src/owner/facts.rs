@@ -2,7 +2,7 @@
 
 use crate::{
     Answer, Commitment, Gpu, Observation, PciAddress, PciFunction, Setup, Signal,
-    health_log::{Record, are_known_to_differ},
+    health_log::{HealthRecord, are_known_to_differ},
     policy::HealthPolicy,
 };
 
@@ -57,10 +57,12 @@ pub(crate) struct Owner {
     /// The GPU as the bus last showed it.
     pub(crate) on_bus: Option<PciFunction>,
     /// What the last look found. It is never a signal.
-    pub(super) sight: Observation,
+    pub(super) last_look: Observation,
     /// A look that began before this is out of date.
     fresh_from: Moment,
-    pub(crate) record: Record,
+    /// When the last XID or report of a wedge came.
+    last_alarm: Moment,
+    pub(crate) record: HealthRecord,
     pub(super) entry: Option<Entry>,
     pub(super) is_held: bool,
     pub(super) change: Progress,
@@ -71,12 +73,13 @@ pub(crate) struct Owner {
 }
 
 impl Owner {
-    pub(crate) fn new(address: PciAddress, record: Record) -> Self {
+    pub(crate) fn new(address: PciAddress, record: HealthRecord) -> Self {
         Self {
             address,
             on_bus: None,
-            sight: Observation::Untouched,
+            last_look: Observation::Untouched,
             fresh_from: Moment::default(),
+            last_alarm: Moment::default(),
             record,
             entry: None,
             is_held: false,
@@ -90,7 +93,7 @@ impl Owner {
     pub(crate) fn take(&mut self, event: Event, now: Moment, policy: &HealthPolicy) -> bool {
         match event {
             Event::Observed(Observation::Signal(signal), _) => self.take_signal(signal, now, policy),
-            Event::Observed(observation, begun) => return self.take_sight(observation, begun, policy),
+            Event::Observed(observation, begun) => return self.take_look(observation, begun, policy),
             Event::Recorded(entry) if entry == self.entry => return false,
             Event::Recorded(entry) => self.entry = entry,
             Event::Held(is_held) if is_held == self.is_held => return false,
@@ -110,11 +113,13 @@ impl Owner {
         if signal == Signal::Bound {
             self.restarts += 1;
             self.fresh_from = now;
+        } else {
+            self.last_alarm = now;
         }
         self.record.observe(&Observation::Signal(signal), self.on_bus.as_ref(), policy);
     }
 
-    fn take_sight(&mut self, observation: Observation, begun: Moment, policy: &HealthPolicy) -> bool {
+    fn take_look(&mut self, observation: Observation, begun: Moment, policy: &HealthPolicy) -> bool {
         // A look that overlaps a change sees half of it, or waits behind it and takes the GPU for hung.
         if self.change == Progress::UnderWay || begun < self.fresh_from {
             return false;
@@ -128,13 +133,17 @@ impl Owner {
         if self.may_have_restarted(&observation) {
             self.restarts += 1;
         }
+        if begun < self.last_alarm {
+            // This look may show the end of earlier damage, which does not end a fault that came after it.
+            self.record.forget_damage();
+        }
         self.record.observe(&observation, self.on_bus.as_ref(), policy);
-        self.sight = observation;
+        self.last_look = observation;
         true
     }
 
     fn may_have_restarted(&self, observation: &Observation) -> bool {
-        match (&self.sight, observation) {
+        match (&self.last_look, observation) {
             (Observation::Answered(before), Observation::Answered(now)) => {
                 are_known_to_differ(&before.gpu.driver_version, &now.gpu.driver_version)
                     || are_known_to_differ(&before.gpu.uuid, &now.gpu.uuid)
@@ -146,7 +155,7 @@ impl Owner {
 
     /// How it will stand when a survey has found this card on the bus, and has not opened it yet.
     pub(crate) fn on_finding(self, pci: &PciFunction) -> Self {
-        Self { on_bus: Some(pci.clone()), sight: Observation::Untouched, ..self }
+        Self { on_bus: Some(pci.clone()), last_look: Observation::Untouched, ..self }
     }
 
     /// Where it is on the bus, or where it last was.
@@ -160,7 +169,7 @@ impl Owner {
 
     /// What it said at the last look, if that can be relied on.
     pub(crate) fn answer(&self) -> Option<&Answer> {
-        match &self.sight {
+        match &self.last_look {
             Observation::Answered(answer) if self.change != Progress::Overdue => Some(answer),
             _ => None,
         }

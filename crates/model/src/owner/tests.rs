@@ -3,7 +3,7 @@
 use crate::{
     Answer, Attention, CORDON_PREFIX, Change, Cluster, Commitment, Drain, Entry, Event, Features, Findings, Gpu,
     GpuView, Health, HealthLog, Layout, Limits, NodeState, Observation, Obstacle, Obstacles, PciAddress, Plan, Policy,
-    Problem, RELEASE_ANNOTATION, Reason, Recipient, Refusal, Setup, Signal, State, Step, Vendor,
+    Problem, RELEASE_ANNOTATION, Reason, Recipient, Refusal, Setup, Signal, State, Step, Symptom, Vendor,
     fixtures::{h100, h100_with, labels},
 };
 
@@ -255,5 +255,22 @@ fn a_look_from_before_a_change_or_a_reset_is_dropped() {
         }
         node.tell(address(), Event::Observed(Observation::Gone, begun));
         assert_eq!(node.view(address()).unwrap().health, Health::Healthy, "row {row}");
+    }
+}
+
+#[test]
+fn a_clean_look_ends_only_the_xids_that_came_before_it() {
+    let mut damaged = Answer::new(h100());
+    damaged.symptoms.push(Symptom::RecoveryRequest("its driver asks for a reset"));
+    let clean = Observation::from(Answer::new(h100()));
+
+    for (meanwhile, is_cured) in [(None, true), (Some(fatal_xid()), false)] {
+        let mut node = node_after(&[fatal_xid(), Seen(damaged.clone().into())]);
+        let begun = node.now();
+        if let Some(news) = meanwhile {
+            tell(&mut node, news);
+        }
+        node.tell(address(), Event::Observed(clean.clone(), begun));
+        assert_eq!(node.view(address()).unwrap().health == Health::Healthy, is_cured);
     }
 }

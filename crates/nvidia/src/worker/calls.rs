@@ -15,13 +15,13 @@ use dashmap::{DashMap, DashSet};
 use gpudra_model::{Signal, SignalSink, lock};
 
 use super::{
-    error::Refusal,
+    error::NvmlRefusal,
     protocol::{Message, Request},
 };
 use crate::changes::ChangeUnderWay;
 
 pub(super) type CallId = u64;
-pub(super) type Reply = Result<serde_json::Value, Refusal>;
+pub(super) type Reply = Result<serde_json::Value, NvmlRefusal>;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -160,7 +160,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        changes::Changes,
+        changes::ChangeTracker,
         worker::protocol::{Change, GpuChange},
     };
 
@@ -168,7 +168,7 @@ mod tests {
     fn a_change_that_was_given_up_on_is_under_way_until_its_reply_or_the_workers_end() {
         let gpu = PciAddress::default();
         let request = Request::from(Change { gpu, change: GpuChange::Mig(true) });
-        let changes = Changes::default();
+        let changes = ChangeTracker::default();
         let calls = Calls::default();
         let abandon_a_change = || {
             let id = calls.open(request.clone(), mpsc::channel().0, Some(changes.begin(gpu).unwrap()));

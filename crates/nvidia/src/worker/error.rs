@@ -10,7 +10,7 @@ use crate::nvml::NvmlError;
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum CallError {
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] NvmlRefusal),
     #[error("gave no answer for {} s", .0.as_secs())]
     Hung(Duration),
     #[error("its worker process ended in the middle of a call")]
@@ -25,7 +25,7 @@ pub(crate) enum CallError {
 
 /// What a worker replies when NVML has given it an error.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
-pub(crate) enum Refusal {
+pub(crate) enum NvmlRefusal {
     /// NVML's init failed, or the one call that the request stands for.
     #[error(transparent)]
     Call(#[from] NvmlError),
@@ -37,7 +37,7 @@ pub(crate) enum Refusal {
     Query { subject: String, source: NvmlError },
 }
 
-impl Refusal {
+impl NvmlRefusal {
     pub(crate) fn nvml_error(&self) -> &NvmlError {
         match self {
             Self::Call(error) | Self::NotOpened(error) | Self::Query { source: error, .. } => error,

@@ -11,7 +11,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    error::Refusal,
+    error::NvmlRefusal,
     facts::{GpuFacts, HealthFacts, MigFacts, NvlinkEnd},
 };
 use crate::nvml::{self, NvmlDevice, NvmlError, Profile};
@@ -19,7 +19,7 @@ use crate::nvml::{self, NvmlDevice, NvmlError, Profile};
 /// No GPU has room for more MIG devices.
 const MAX_MIG_DEVICES: u32 = 7;
 
-type Result<T> = std::result::Result<T, Refusal>;
+type Result<T> = std::result::Result<T, NvmlRefusal>;
 
 pub(super) fn inspect(gpu: &NvmlDevice, mut last: GpuFacts) -> Result<GpuFacts> {
     let uuid = identity("UUID", gpu.uuid(), last.uuid.clone())?;
@@ -153,8 +153,8 @@ fn layout<T>(subject: &str, answer: nvml::Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn failed(subject: &str, source: NvmlError) -> Refusal {
-    if source.means_out_of_order() { source.into() } else { Refusal::Query { subject: subject.into(), source } }
+fn failed(subject: &str, source: NvmlError) -> NvmlRefusal {
+    if source.means_out_of_order() { source.into() } else { NvmlRefusal::Query { subject: subject.into(), source } }
 }
 
 #[cfg(test)]
@@ -171,7 +171,7 @@ mod tests {
         }
         for failure in [UNKNOWN, NvmlError::TIMEOUT, NvmlError::NO_PERMISSION, NvmlError::INVALID_ARGUMENT] {
             for last in [None, Some(true)] {
-                assert!(matches!(mig_mode(Err(failure.clone()), last), Err(Refusal::Query { .. })), "{failure}");
+                assert!(matches!(mig_mode(Err(failure.clone()), last), Err(NvmlRefusal::Query { .. })), "{failure}");
             }
         }
     }
@@ -189,7 +189,7 @@ mod tests {
     #[test]
     fn any_query_tells_of_a_gpu_that_is_out_of_order() {
         for error in [NvmlError::GPU_IS_LOST, NvmlError::RESET_REQUIRED] {
-            let expected = Err(Refusal::Call(error.clone()));
+            let expected = Err(NvmlRefusal::Call(error.clone()));
             assert_eq!(detail(Err(error.clone())), expected);
             assert_eq!(identity("name", Err(error.clone()), Some(true)), expected);
             assert_eq!(layout("instances", Err(error.clone())), expected);

@@ -6,7 +6,7 @@ use gpudra_model::{PciAddress, Usage};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    error::Refusal,
+    error::NvmlRefusal,
     facts::{GpuFacts, Location, SystemFacts},
 };
 use crate::nvml::ComputeMode;
@@ -83,7 +83,7 @@ pub(super) enum Message {
     Loaded,
     Reply {
         id: u64,
-        answer: Result<serde_json::Value, Refusal>,
+        answer: Result<serde_json::Value, NvmlRefusal>,
     },
     Xid {
         gpu: PciAddress,

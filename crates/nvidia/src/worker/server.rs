@@ -14,7 +14,7 @@ use gpudra_model::{PciAddress, lock};
 use serde::Serialize;
 
 use super::{
-    error::Refusal,
+    error::NvmlRefusal,
     facts::{GpuFacts, Location, SystemFacts},
     hiding::hide,
     inspect::inspect,
@@ -74,7 +74,7 @@ impl Server {
         lock(&self.parent).write_all(line.as_bytes())
     }
 
-    fn answer(&'static self, request: Request) -> Result<serde_json::Value, Refusal> {
+    fn answer(&'static self, request: Request) -> Result<serde_json::Value, NvmlRefusal> {
         let nvml = self.nvml.wait().as_ref().map_err(Clone::clone)?;
         match request {
             Request::DescribeSystem(_) => json(SystemFacts {
@@ -83,7 +83,7 @@ impl Server {
                 gpu_count: nvml.gpu_count()?,
             }),
             Request::Locate(Locate { index }) => {
-                let (address, device_id) = nvml.gpu_by_index(index).map_err(Refusal::NotOpened)?.pci()?;
+                let (address, device_id) = nvml.gpu_by_index(index).map_err(NvmlRefusal::NotOpened)?.pci()?;
                 json(Location { address, device_id })
             }
             Request::Inspect(Inspect { gpu }) => json(self.inspect(&self.open(nvml, gpu)?, gpu)?),
@@ -97,18 +97,20 @@ impl Server {
         }
     }
 
-    fn open(&self, nvml: &'static Nvml, address: PciAddress) -> Result<NvmlDevice<'static>, Refusal> {
+    fn open(&self, nvml: &'static Nvml, address: PciAddress) -> Result<NvmlDevice<'static>, NvmlRefusal> {
         match nvml.gpu(address) {
             Ok(gpu) => {
                 self.opened.insert(address);
                 Ok(gpu)
             }
-            Err(source) if self.opened.contains(&address) => Err(Refusal::Query { subject: "handle".into(), source }),
-            Err(error) => Err(Refusal::NotOpened(error)),
+            Err(source) if self.opened.contains(&address) => {
+                Err(NvmlRefusal::Query { subject: "handle".into(), source })
+            }
+            Err(error) => Err(NvmlRefusal::NotOpened(error)),
         }
     }
 
-    fn inspect(&'static self, gpu: &NvmlDevice<'static>, address: PciAddress) -> Result<GpuFacts, Refusal> {
+    fn inspect(&'static self, gpu: &NvmlDevice<'static>, address: PciAddress) -> Result<GpuFacts, NvmlRefusal> {
         self.watches.ensure(gpu, address, move |xid| self.send(&Message::Xid { gpu: address, xid }));
         // The facts are cloned, because a guard of the table must not be held across a call that may hang.
         let last = self.last_facts.get(&address).map(|facts| facts.clone());
@@ -128,6 +130,6 @@ fn make(change: GpuChange, mut gpu: NvmlDevice) -> Result<(), NvmlError> {
     }
 }
 
-fn json(answer: impl Serialize) -> Result<serde_json::Value, Refusal> {
+fn json(answer: impl Serialize) -> Result<serde_json::Value, NvmlRefusal> {
     serde_json::to_value(answer).map_err(|_| NvmlError::Nonsense.into())
 }

@@ -135,3 +135,25 @@ fn the_other_gpus_serve_on_while_a_new_worker_waits_for_one_that_is_slow_to_open
     machine.set_condition(0, "slow-start", false);
     assert_eq!(driver.wait_for_schedulable(2), [FIRST, SECOND]);
 }
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn a_gpu_that_was_reset_is_not_offered_before_a_worker_listens_for_its_xids() {
+    let driver = Driver::with_policy(Machine::with_real_nvml(550), "");
+    let machine = &driver.machine;
+    // The claim keeps the neighbour in the main worker, whatever befalls it.
+    driver.prepare(&driver.claim(SECOND)).unwrap();
+    machine.set_condition(0, "ecc", true);
+    wait_until("the GPU to be let go", || machine.is_open(0), |is_open| !is_open);
+
+    // A visit opens only the sick GPU, but a new main worker waits for the neighbour too.
+    machine.set_condition(1, "slow-start", true);
+    machine.set_condition(0, "ecc", false);
+    driver.wait_for_readyz(200, &[&format!("NvmlStarting: {FIRST}")]);
+    // Only a later survey can find this fault.
+    machine.set_condition(1, "ecc", true);
+    driver.wait_for_readyz(503, &[&format!("UncorrectedMemoryError: {SECOND}"), &format!("NvmlStarting: {FIRST}")]);
+
+    machine.set_condition(1, "slow-start", false);
+    assert_eq!(driver.wait_for_schedulable(1), [FIRST]);
+}

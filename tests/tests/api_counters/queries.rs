@@ -142,27 +142,3 @@ fn s24_a_gpu_whose_xids_cannot_be_watched_is_reported_and_served_until_they_can(
     driver.machine.sim("fault", &[CARD, "xid-74"]);
     wait_for_taint(&driver, GPU, "FatalXid:NoExecute");
 }
-
-#[test]
-#[ignore = "needs a cluster: make test"]
-fn a_gpu_that_was_reset_is_not_offered_before_a_worker_listens_for_its_xids() {
-    let driver = started("");
-    let machine = &driver.machine;
-    let first_worker = only_worker(&driver);
-    // The claim keeps the neighbour in the main worker, whatever befalls it.
-    driver.prepare(&driver.claim(OTHER_GPU)).unwrap();
-    machine.sim("fault", &[CARD, "ecc"]);
-    wait_until("the GPU to be let go", || driver.children(), |workers| !workers.contains(&first_worker));
-
-    // A visit opens only the sick GPU, but a new main worker waits for the neighbour.
-    machine.sim("fault", &[OTHER_CARD, "slow-start"]);
-    machine.sim("heal", &[CARD]);
-    driver.wait_for_readyz(200, &[&format!("NvmlStarting: {GPU}")]);
-    // Only a later survey can find this.
-    machine.nvidia_smi(&format!("-i {OTHER_CARD} -c PROHIBITED")).ok();
-    driver.wait_for_event(&["ComputeModeRestricted", OTHER_GPU]);
-    assert_eq!(driver.schedulable(), [OTHER_GPU]);
-
-    machine.sim("heal", &[OTHER_CARD]);
-    assert_eq!(driver.wait_for_schedulable(2), [GPU, OTHER_GPU]);
-}

@@ -152,7 +152,8 @@ fn a_gpu_that_was_reset_is_not_offered_before_a_worker_listens_for_its_xids() {
     driver.wait_for_readyz(200, &[&format!("NvmlStarting: {FIRST}")]);
     // Only a later survey can find this fault.
     machine.set_condition(1, "ecc", true);
-    driver.wait_for_readyz(503, &[&format!("UncorrectedMemoryError: {SECOND}"), &format!("NvmlStarting: {FIRST}")]);
+    let problems = driver.wait_for_readyz(503, &[&format!("UncorrectedMemoryError: {SECOND}")]);
+    assert_contains(&problems, &[&format!("UncorrectedMemoryError: {FIRST}")]);
 
     machine.set_condition(1, "slow-start", false);
     assert_eq!(driver.wait_for_schedulable(1), [FIRST]);

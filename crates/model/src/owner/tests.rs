@@ -4,7 +4,7 @@ use crate::{
     Answer, Attention, CORDON_PREFIX, Change, Cluster, Commitment, Drain, Entry, Event, Features, Findings, Gpu,
     GpuView, Health, HealthLog, Layout, Limits, NodeState, Observation, Obstacle, Obstacles, PciAddress, Plan, Policy,
     Problem, RELEASE_ANNOTATION, Reason, Recipient, Refusal, Setup, Signal, State, Step, Symptom, Vendor,
-    fixtures::{h100, h100_with, labels},
+    fixtures::{h100, h100_with, labels, plain_gpu},
 };
 
 const WHOLE: &str = "gpu-0000-01-00-0";
@@ -273,4 +273,13 @@ fn a_clean_look_ends_only_the_xids_that_came_before_it() {
         node.tell(address(), Event::Observed(clean.clone(), begun));
         assert_eq!(node.view(address()).unwrap().health == Health::Healthy, is_cured);
     }
+}
+
+#[test]
+fn a_rule_that_cannot_be_met_keeps_the_recorded_layout_only_if_the_card_can_have_it() {
+    let impossible = Rules("[{partitions: {profiles: [9g]}}]");
+    let fixed = recorded(Layout::Fixed(labels(&["7g.80gb-0"])), &["7g.80gb-0"]);
+    let next_plan = |card| view_after(&[impossible.clone(), fixed.clone(), answer(card)]).next_plan;
+    assert_eq!(next_plan(h100_with(&["7g.80gb-0"])), None);
+    assert_eq!(next_plan(plain_gpu(1)), Some(Plan::default()));
 }

@@ -1,7 +1,7 @@
 //! XID events.
 
 use std::{
-    sync::Mutex,
+    sync::{Condvar, Mutex},
     thread,
     time::{Duration, Instant},
 };
@@ -21,6 +21,10 @@ const POLL_PERIOD: Duration = Duration::from_millis(100);
 
 /// A set's handle is its index plus one.
 static EVENT_SETS: Mutex<Vec<Vec<Registration>>> = Mutex::new(Vec::new());
+
+/// The count of the machine's XIDs, while a thread polls for it to change.
+static POLLED_COUNT: Mutex<Option<usize>> = Mutex::new(None);
+static POLL_ENDED: Condvar = Condvar::new();
 
 struct Registration {
     card: Handle,
@@ -65,9 +69,37 @@ nvml! {
             if let Some(next) = with_set(set, next)? {
                 return event.set(next);
             }
-            thread::sleep(deadline.checked_duration_since(Instant::now()).ok_or(TIMEOUT)?.min(POLL_PERIOD));
+            let time_left = deadline.checked_duration_since(Instant::now()).ok_or(TIMEOUT)?;
+            wait_for_another_xid(simulation.state.xids.len(), time_left);
         }
     }
+}
+
+/// Returns when the machine no longer has `count` XIDs, or earlier.
+///
+/// The real library's waits sleep in the kernel and cost nothing, however many there are. So here one polls for all.
+fn wait_for_another_xid(count: usize, limit: Duration) {
+    let mut polled = lock(&POLLED_COUNT);
+    if let Some(polled_count) = *polled {
+        let limit = if polled_count == count { limit } else { limit.min(POLL_PERIOD) };
+        drop(POLL_ENDED.wait_timeout(polled, limit));
+        return;
+    }
+    *polled = Some(count);
+    drop(polled);
+
+    let start = Instant::now();
+    while xid_count() == Ok(count)
+        && let Some(time_left) = limit.checked_sub(start.elapsed())
+    {
+        thread::sleep(time_left.min(POLL_PERIOD));
+    }
+    *lock(&POLLED_COUNT) = None;
+    POLL_ENDED.notify_all();
+}
+
+fn xid_count() -> Result<usize> {
+    Ok(session::machine()?.now()?.state.xids.len())
 }
 
 fn with_set<T>(set: usize, action: impl FnOnce(&mut Vec<Registration>) -> T) -> Result<T> {

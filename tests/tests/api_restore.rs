@@ -1,21 +1,14 @@
 //! The loss of etcd. It would wreck any test beside it, so it has a cluster of its own.
 
-use std::{env, fs, path::Path};
+use std::fs;
 
 use gpudra_tests::{
-    Driver, eventually,
+    Driver, daemon, eventually,
     kubectl::{self, kubectl},
     wait_until,
 };
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Signal, kill_process};
 use serde_json::json;
-
-/// `with-cluster` starts it again once it has ended.
-fn daemon(name: &str) -> Pid {
-    let state = env::var("CLUSTER_STATE").expect("this test needs the cluster that `make test` starts");
-    let pid = fs::read_to_string(Path::new(&state).join(format!("{name}.pid"))).unwrap();
-    Pid::from_raw(pid.trim().parse().unwrap()).unwrap()
-}
 
 fn empty_etcd() {
     let daemons = ["etcd", "kube-apiserver"].map(daemon);

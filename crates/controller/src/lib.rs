@@ -18,6 +18,7 @@ mod publisher;
 mod relisting;
 mod request;
 mod retry;
+mod servable;
 mod slices;
 mod writes;
 

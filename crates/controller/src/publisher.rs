@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, pin::pin, sync::Arc};
 
 use futures_util::StreamExt;
-use gpudra_model::{Cluster, Inventory, Problem, Reason, Vendor, cause_chain};
+use gpudra_model::{Cluster, Dialect, Inventory, Problem, Reason, Vendor, cause_chain};
 use k8s_openapi::{api::resource::v1::ResourceSlice, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{
     Api, Client, ResourceExt,
@@ -22,8 +22,9 @@ use crate::{
     relisting::relisting_watcher,
     request::{RequestError, bounded_request},
     retry::Backoff,
+    servable::{objection_to_taking_over, withhold_unregistered},
     slices::{give_same_slices, resource_slices},
-    writes::{SlicesByName, Write, in_sync, newest_generation, writes_for},
+    writes::{SlicesByName, Write, in_sync, is_one_write_away, newest_generation, writes_for},
 };
 
 pub struct Publisher {
@@ -33,6 +34,10 @@ pub struct Publisher {
     redetect_features: Arc<Notify>,
     relist: watch::Sender<()>,
     dialects: BTreeSet<Vendor>,
+    /// The driver names that the kubelet has registered.
+    registered: watch::Receiver<BTreeSet<Dialect>>,
+    /// The last round has left out a pool for want of that.
+    awaits_kubelet: bool,
     known: KnownSlices,
     /// What the last round achieved. `None` if it failed, or if the server's slices have changed since.
     achieved: Option<Goal>,
@@ -46,6 +51,7 @@ pub struct Publisher {
     last_dry_run: Option<Vec<ResourceSlice>>,
     published: watch::Sender<Option<Arc<Inventory>>>,
     overlap: watch::Sender<Option<Overlap>>,
+    can_take_over: watch::Sender<bool>,
     problems: watch::Sender<Vec<Problem>>,
 }
 
@@ -54,12 +60,14 @@ struct Goal {
     inventory: Arc<Inventory>,
     node_uid: String,
     is_leading: bool,
+    registered: BTreeSet<Dialect>,
 }
 
 impl Goal {
     fn needs_same_work_as(&self, other: &Self) -> bool {
         self.node_uid == other.node_uid
             && self.is_leading == other.is_leading
+            && self.registered == other.registered
             && (Arc::ptr_eq(&self.inventory, &other.inventory) || give_same_slices(&self.inventory, &other.inventory))
     }
 }
@@ -73,6 +81,8 @@ impl Publisher {
             redetect_features: Arc::clone(&cluster.redetect_features),
             relist: cluster.relist.clone(),
             dialects,
+            registered: watch::channel(Dialect::ALL.into()).1,
+            awaits_kubelet: false,
             known: KnownSlices::default(),
             achieved: None,
             last_update: None,
@@ -81,8 +91,20 @@ impl Publisher {
             last_dry_run: None,
             published: watch::Sender::default(),
             overlap: watch::Sender::default(),
+            can_take_over: watch::Sender::default(),
             problems: watch::Sender::new(vec![Problem::new(Reason::Starting, "the slices are not published yet")]),
         }
+    }
+
+    /// Has a new pool wait until its driver name is among those that the kubelet has `registered`.
+    pub fn waiting_for(self, registered: watch::Receiver<BTreeSet<Dialect>>) -> Self {
+        Self { registered, ..self }
+    }
+
+    /// While another instance leads: whether the API server would accept this one's slices, and it reaches every GPU
+    /// that the leader offers.
+    pub fn can_take_over(&self) -> watch::Receiver<bool> {
+        self.can_take_over.subscribe()
     }
 
     /// Empty while the API server has accepted the latest inventory.
@@ -116,6 +138,7 @@ impl Publisher {
                 changed = inventory.changed() => if changed.is_err() { return },
                 Ok(()) = leading.changed() => {}
                 Ok(()) = self.cluster.changed() => {}
+                Ok(()) = self.registered.changed() => {}
                 Some(event) = events.next() => match event {
                     Ok(event) => self.observe(event),
                     Err(error) => self.watch_failed(error),
@@ -129,8 +152,7 @@ impl Publisher {
             match self.reach(&goal).await {
                 Ok(()) => {
                     backoff.reset();
-                    self.set_published(goal.is_leading.then(|| Arc::clone(&goal.inventory)));
-                    self.set_problems(Vec::new());
+                    self.report_success(&goal);
                     self.achieved = Some(goal);
                 }
                 Err(error) => {
@@ -156,17 +178,21 @@ impl Publisher {
         if inventory.features.is_none() || self.known.get().is_none() {
             return None;
         }
-        Some(Goal { inventory, node_uid, is_leading: *leading.borrow_and_update() })
+        let is_leading = *leading.borrow_and_update();
+        let registered = self.registered.borrow_and_update().clone();
+        Some(Goal { inventory, node_uid, is_leading, registered })
     }
 
     async fn reach(&mut self, goal: &Goal) -> Result<(), RequestError> {
         if self.achieved.as_ref().is_some_and(|achieved| achieved.needs_same_work_as(goal)) {
             return Ok(());
         }
-        let want = self.wanted_slices(goal);
+        let mut want = self.wanted_slices(goal);
         if !goal.is_leading {
             return self.dry_run(want).await;
         }
+        self.awaits_kubelet =
+            self.known.get().is_some_and(|have| withhold_unregistered(&mut want, have, &goal.registered));
         let outcome = self.update(want).await;
         self.update_overlap();
         outcome
@@ -220,7 +246,9 @@ impl Publisher {
             return Ok(());
         }
         let is_resuming = unfinished.is_some_and(|(begun, generation)| begun == want && generation == self.generation);
-        if !is_resuming {
+        if is_one_write_away(have, &want) {
+            self.generation = newest_generation(have);
+        } else if !is_resuming {
             self.generation = self.generation.saturating_add(1);
         }
 
@@ -299,12 +327,23 @@ impl Publisher {
         }
     }
 
+    fn report_success(&self, goal: &Goal) {
+        let problem = if goal.is_leading {
+            self.awaits_kubelet.then(|| Problem::new(Reason::Starting, "the slices wait for the kubelet's call"))
+        } else {
+            self.known.get().and_then(|have| objection_to_taking_over(have, &goal.inventory))
+        };
+        self.set_published((goal.is_leading && problem.is_none()).then(|| Arc::clone(&goal.inventory)));
+        self.set_problems(Vec::from_iter(problem));
+    }
+
     fn report(&self, error: &RequestError) {
         self.set_problems(vec![Problem::new(Reason::SlicesNotAccepted, cause_chain(error))]);
     }
 
     fn set_problems(&self, problems: Vec<Problem>) {
         if *self.problems.borrow() != problems {
+            self.can_take_over.send_replace(problems.is_empty());
             self.problems.send_replace(problems);
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::resource::v1::{ResourceSlice, ResourceSliceSpec};
 use kube::ResourceExt;
 
-use crate::slices::is_own;
+use crate::slices::{is_own, own_devices};
 
 pub(crate) type SlicesByName = BTreeMap<String, ResourceSlice>;
 
@@ -36,7 +36,9 @@ pub(crate) fn writes_for(have: &SlicesByName, want: &[ResourceSlice], generation
         if is_written(have, wanted, generation) {
             continue;
         }
-        let slice = ResourceSlice { metadata: wanted.metadata.clone(), spec: at_generation(&wanted.spec, generation) };
+        let mut slice =
+            ResourceSlice { metadata: wanted.metadata.clone(), spec: at_generation(&wanted.spec, generation) };
+        keep_taint_times(have, &mut slice.spec);
         match have.get(&wanted.name_any()) {
             Some(old) if old.spec.pool.name == wanted.spec.pool.name => {
                 let mut metadata = old.metadata.clone();
@@ -57,6 +59,27 @@ pub(crate) fn writes_for(have: &SlicesByName, want: &[ResourceSlice], generation
         }
     }
     writes
+}
+
+/// Whether one replacement brings the slices in line. The scheduler then never sees half a change, so the pool can keep
+/// its generation. With a new one, the node would offer nothing until all of its slices had been rewritten.
+pub(crate) fn is_one_write_away(have: &SlicesByName, want: &[ResourceSlice]) -> bool {
+    let writes = writes_for(have, want, newest_generation(have));
+    let [Write::Replace(new)] = &writes[..] else { return false };
+    have.get(&new.name_any()).is_some_and(|old| old.spec.pool == new.spec.pool)
+}
+
+/// A claim's `tolerationSeconds` count from a taint's time, which the API server sets anew if a write leaves it out.
+fn keep_taint_times(have: &SlicesByName, spec: &mut ResourceSliceSpec) {
+    for device in spec.devices.iter_mut().flatten() {
+        let Some(taints) = &mut device.taints else { continue };
+        let Some(old_device) = own_devices(have.values()).find(|old| old.name == device.name) else { continue };
+        for taint in taints {
+            let mut old_taints = old_device.taints.iter().flatten();
+            let old_taint = old_taints.find(|old| old.key == taint.key && old.effect == taint.effect);
+            taint.time_added = old_taint.and_then(|old| old.time_added.clone());
+        }
+    }
 }
 
 pub(crate) fn newest_generation(slices: &SlicesByName) -> i64 {
@@ -107,6 +130,14 @@ mod tests {
         assert!(!in_sync(&published(200, &[7, 6]), &wanted(200)), "an interrupted update");
         assert!(!in_sync(&published(200, &[7]), &wanted(200)), "a deleted slice");
         assert!(!in_sync(&published(200, &[7, 7]), &wanted(199)), "a lost GPU");
+    }
+
+    #[test]
+    fn only_a_change_within_one_slice_keeps_the_generation() {
+        assert!(is_one_write_away(&published(200, &[7, 7]), &wanted(199)));
+        assert!(!is_one_write_away(&published(200, &[7, 7]), &wanted(128)), "a slice goes");
+        assert!(!is_one_write_away(&published(128, &[7]), &wanted(200)), "a slice comes");
+        assert!(!is_one_write_away(&published(200, &[7]), &wanted(128)), "the count of slices changes");
     }
 
     #[test]

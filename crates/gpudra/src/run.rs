@@ -55,6 +55,7 @@ async fn serve(args: RunArgs) -> Result<()> {
     let mut registry = Registry::with_prefix("gpudra");
     let links = Links::new(client, node.clone(), node.inventory(), &publisher, leading.clone());
     let plugin = Plugin::with_owners(plugin_settings(&args)?, links, &mut registry);
+    let publisher = publisher.waiting_for(plugin.registered());
 
     // What people and probes are told.
     let mut parts = plugin.problems();

@@ -21,7 +21,8 @@ pub(crate) async fn check(args: &ClusterArgs) -> Result<()> {
     ensure!(
         count == 0,
         "{count} pods still have its devices, and could never finish terminating without it: {}. \
-         Delete them and uninstall again, or run `helm rollback` to keep gpudra; `helm uninstall --no-hooks` overrules this",
+         Delete them and uninstall again; `helm uninstall --no-hooks` overrules this. To keep gpudra, run \
+         `helm rollback RELEASE REVISION` with the last revision in `helm history`, since without one it goes back a step",
         users.join(", ")
     );
     Ok(())

@@ -32,7 +32,9 @@ impl Plugin {
     #[deprecated(note = "use `Plugin::with_owners`")]
     pub fn new(settings: Settings, wiring: Wiring, registry: &mut Registry) -> Self {
         let Wiring { client, hardware, inventory, published, overlap, leading } = wiring;
-        let links = Links { client, owners: owners_of(hardware), inventory, published, overlap, leading };
+        let can_take_over = watch::channel(true).1;
+        let links =
+            Links { client, owners: owners_of(hardware), inventory, published, overlap, leading, can_take_over };
         Self::with_owners(settings, links, registry)
     }
 }

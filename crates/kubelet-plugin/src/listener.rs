@@ -22,7 +22,7 @@ use tonic::{service::Routes, transport::Server};
 
 use crate::{
     health::HealthStream,
-    registration::Registrar,
+    registration::{Registered, Registrar},
     service::{Endpoint, Service},
     settings::{Settings, state_dir},
     socket::{CHECK_PERIOD, SocketFile},
@@ -42,41 +42,57 @@ pub(crate) struct Listener {
     /// A second name for the same socket.
     advertised_socket: PathBuf,
     registration_socket: PathBuf,
+    registered: Registered,
     pub(crate) problems: watch::Sender<Vec<Problem>>,
 }
 
 impl Listener {
-    pub(crate) fn new(settings: &Settings, dialect: Dialect) -> Self {
+    pub(crate) fn new(settings: &Settings, dialect: Dialect, registered: Registered) -> Self {
         let instance = settings.instance_suffix();
         let vendor = dialect.vendor().map_or_else(String::new, |vendor| format!("-{vendor}"));
         let registration = format!("plugins_registry/{}{instance}@reg.sock", dialect.driver_name());
         let state_dir = state_dir(&settings.kubelet_dir);
         let is_wanted = dialect.vendor().is_none_or(|vendor| settings.dialects.contains(&vendor));
-        let starting = is_wanted.then(|| Problem::new(Reason::Starting, "the sockets are not open yet"));
+        let starting = is_wanted.then(not_open_yet);
         Self {
             dialect,
             service_socket: state_dir.join(format!("dra{vendor}{instance}.sock")),
             advertised_socket: state_dir.join(format!("dra{vendor}{instance}@v1.sock")),
             registration_socket: settings.kubelet_dir.join(registration),
+            registered,
             problems: watch::Sender::new(starting.into_iter().collect()),
         }
     }
 
-    /// Listens for as long as its dialect is among those that are `served`, which is `None` until that is known.
-    pub(crate) async fn run(&self, service: &Arc<Service>, mut served: watch::Receiver<Option<BTreeSet<Dialect>>>) {
-        if self.dialect.is_native() {
-            return self.keep_listening(service).await;
-        }
-        let is_served = |served: &Option<BTreeSet<_>>| served.as_ref().map(|served| served.contains(&self.dialect));
-        loop {
-            let current = is_served(&served.borrow_and_update());
-            let change = served.wait_for(|served| is_served(served) != current);
-            if current == Some(false) {
-                self.problems.send_replace(Vec::new());
+    /// Listens for as long as this instance `may_serve`, and its dialect is native or among those that are `served`.
+    /// Those are `None` until they are known.
+    pub(crate) async fn run(
+        &self,
+        service: &Arc<Service>,
+        mut may_serve: watch::Receiver<bool>,
+        mut served: watch::Receiver<Option<BTreeSet<Dialect>>>,
+    ) {
+        let is_served = |served: &Option<BTreeSet<_>>| {
+            if self.dialect.is_native() {
+                Some(true)
+            } else {
+                served.as_ref().map(|served| served.contains(&self.dialect))
             }
-            tokio::select! {
-                () = self.keep_listening(service), if current == Some(true) => {}
-                changed = change => if changed.is_err() { return },
+        };
+        loop {
+            let was_served = is_served(&served.borrow_and_update());
+            let could_serve = *may_serve.borrow_and_update();
+            if let Some(is_served) = was_served {
+                self.problems.send_replace(Vec::from_iter(is_served.then(not_open_yet)));
+            }
+            let has_senders = tokio::select! {
+                () = self.keep_listening(service), if was_served == Some(true) && could_serve => true,
+                changed = served.wait_for(|served| is_served(served) != was_served) => changed.is_ok(),
+                changed = may_serve.wait_for(|&may_serve| may_serve != could_serve) => changed.is_ok(),
+            };
+            self.registered.set(self.dialect, false);
+            if !has_senders {
+                return;
             }
         }
     }
@@ -96,6 +112,7 @@ impl Listener {
                     while sockets.iter().all(SocketFile::is_in_place) {
                         sleep(CHECK_PERIOD).await;
                     }
+                    self.registered.set(self.dialect, false);
                     drop(sockets);
                     servers.cancel();
                     self.wait_while_another_listens().await;
@@ -147,7 +164,8 @@ impl Listener {
         };
         let dialect = self.dialect;
         let endpoint = self.advertised_socket.display().to_string();
-        let registrar = Registrar { dialect, endpoint, problems: self.problems.clone() };
+        let registrar =
+            Registrar { dialect, endpoint, registered: self.registered.clone(), problems: self.problems.clone() };
         let pool = pool_name(&service.node, dialect);
         let health = HealthStream { inventory: service.inventory.clone(), pool, dialect, stop: stop.clone() };
         let claims = DraPluginServer::new(Endpoint { service: Arc::clone(service), dialect });
@@ -159,4 +177,8 @@ impl Listener {
         let registrar = RegistrationServer::new(registrar).max_decoding_message_size(MAX_MESSAGE);
         Ok([serve(&self.registration_socket, Routes::new(registrar))?, advertised, service_socket])
     }
+}
+
+fn not_open_yet() -> Problem {
+    Problem::new(Reason::Starting, "the sockets are not open yet")
 }

@@ -1,6 +1,6 @@
 //! Starts the plugin's parts.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use gpudra_controller::{Overlap, Publisher};
@@ -23,6 +23,7 @@ use crate::{
     listener::Listener,
     metrics::Metrics,
     reconfigure,
+    registration::Registered,
     service::Service,
     settings::{Settings, state_dir},
     upkeep,
@@ -41,11 +42,12 @@ pub struct Links {
     pub(crate) published: watch::Receiver<Option<Arc<Inventory>>>,
     pub(crate) overlap: watch::Receiver<Option<Overlap>>,
     pub(crate) leading: watch::Receiver<bool>,
+    pub(crate) can_take_over: watch::Receiver<bool>,
 }
 
 impl Links {
-    /// `inventory` is `None` until the first survey. Of two instances both answer the kubelet, and only the one that is
-    /// `leading` acts on its own.
+    /// `inventory` is `None` until the first survey. Of two instances, only the one that is `leading` acts on its own.
+    /// The other answers the kubelet while the publisher finds that it can take over.
     pub fn new(
         client: Client,
         owners: Arc<dyn Owners>,
@@ -53,7 +55,15 @@ impl Links {
         publisher: &Publisher,
         leading: watch::Receiver<bool>,
     ) -> Self {
-        Self { client, owners, inventory, published: publisher.published(), overlap: publisher.overlap(), leading }
+        Self {
+            client,
+            owners,
+            inventory,
+            published: publisher.published(),
+            overlap: publisher.overlap(),
+            leading,
+            can_take_over: publisher.can_take_over(),
+        }
     }
 }
 
@@ -62,7 +72,9 @@ pub struct Plugin {
     service: Arc<Service>,
     published: watch::Receiver<Option<Arc<Inventory>>>,
     leading: watch::Receiver<bool>,
+    can_take_over: watch::Receiver<bool>,
     overlap: watch::Receiver<Option<Overlap>>,
+    registered: Registered,
     listeners: [Listener; 4],
     handover: Handover,
     presence: Arc<Presence>,
@@ -73,7 +85,7 @@ pub struct Plugin {
 
 impl Plugin {
     pub fn with_owners(settings: Settings, links: Links, registry: &mut Registry) -> Self {
-        let Links { client, owners, inventory, published, overlap, leading } = links;
+        let Links { client, owners, inventory, published, overlap, leading, can_take_over } = links;
         let disk = Arc::new(RealDisk);
         let state_dir = state_dir(&settings.kubelet_dir);
         let presence = Arc::new(Presence::new(&settings.host_mount));
@@ -91,13 +103,16 @@ impl Plugin {
             work: TaskTracker::new(),
             metrics: Metrics::new(registry),
         });
+        let registered = Registered::default();
         Self {
-            listeners: Dialect::ALL.map(|dialect| Listener::new(&settings, dialect)),
+            listeners: Dialect::ALL.map(|dialect| Listener::new(&settings, dialect, registered.clone())),
+            registered,
             settings,
             service,
             published,
             overlap,
             leading,
+            can_take_over,
             spec_problems: watch::Sender::new(vec![Problem::new(Reason::Starting, "the GPUs are not surveyed yet")]),
             handover: Handover::default(),
             presence,
@@ -114,6 +129,11 @@ impl Plugin {
             .collect()
     }
 
+    /// The driver names under which the kubelet has registered this instance.
+    pub fn registered(&self) -> watch::Receiver<BTreeSet<Dialect>> {
+        self.registered.subscribe()
+    }
+
     /// Serves the kubelet until `stop`, then finishes the calls in progress.
     pub async fn run(self, stop: CancellationToken) {
         stop.run_until_cancelled(self.serve()).await;
@@ -126,13 +146,33 @@ impl Plugin {
     async fn serve(&self) {
         let service = &self.service;
         let period = self.settings.check_period;
+        let may_serve = watch::Sender::new(*self.leading.borrow());
+        let served = &self.handover.served;
+        let listeners = self.listeners.iter().map(|it| it.run(service, may_serve.subscribe(), served.subscribe()));
         tokio::join!(
-            join_all(self.listeners.iter().map(|listener| listener.run(service, self.handover.served.subscribe()))),
+            self.decide_whether_to_serve(&may_serve),
+            join_all(listeners),
             self.handover.run(service, &self.settings, self.overlap.clone()),
             upkeep::keep_specs_current(service, period, self.leading.clone(), &self.spec_problems),
             self.presence.report_to(&service.specs_need_check),
             self.act_when_leading(),
         );
+    }
+
+    /// The kubelet sends every call to the instance that registered last, Ready or not. So one that does not lead
+    /// registers only while it works.
+    async fn decide_whether_to_serve(&self, may_serve: &watch::Sender<bool>) {
+        let mut leading = self.leading.clone();
+        let mut can_take_over = self.can_take_over.clone();
+        while !*leading.borrow_and_update() {
+            may_serve.send_replace(*can_take_over.borrow_and_update());
+            tokio::select! {
+                Ok(()) = leading.changed() => {}
+                Ok(()) = can_take_over.changed() => {}
+                else => return,
+            }
+        }
+        may_serve.send_replace(true);
     }
 
     async fn act_when_leading(&self) {

@@ -81,7 +81,8 @@ async fn adopt_where_idle(service: &Service, next_plans: Plans, allocated: &mut 
 }
 
 fn waiting(gpu: PciAddress, cause: &str) -> Problem {
-    Problem::new(Reason::Reconfiguring, format!("its policy has changed, and {cause}")).on(gpu)
+    Problem::new(Reason::Reconfiguring, format!("its policy or the cluster's features have changed, and {cause}"))
+        .on(gpu)
 }
 
 /// The cure for a claim's failed request is the kubelet's retry, which does not apply here.

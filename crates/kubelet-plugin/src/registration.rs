@@ -1,5 +1,7 @@
 //! Tells the kubelet who we are and where to call us.
 
+use std::collections::BTreeSet;
+
 use gpudra_model::{Dialect, Problem, Reason};
 use gpudra_proto::registration::{
     InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse, registration_server::Registration,
@@ -10,7 +12,22 @@ use tonic::{Request, Response, Status};
 pub(crate) struct Registrar {
     pub(crate) dialect: Dialect,
     pub(crate) endpoint: String,
+    pub(crate) registered: Registered,
     pub(crate) problems: watch::Sender<Vec<Problem>>,
+}
+
+/// The driver names under which the kubelet has accepted this instance's present sockets.
+#[derive(Clone, Default)]
+pub(crate) struct Registered(watch::Sender<BTreeSet<Dialect>>);
+
+impl Registered {
+    pub(crate) fn set(&self, dialect: Dialect, is_registered: bool) {
+        self.0.send_if_modified(|names| if is_registered { names.insert(dialect) } else { names.remove(&dialect) });
+    }
+
+    pub(crate) fn subscribe(&self) -> watch::Receiver<BTreeSet<Dialect>> {
+        self.0.subscribe()
+    }
 }
 
 #[tonic::async_trait]
@@ -31,6 +48,7 @@ impl Registration for Registrar {
         request: Request<RegistrationStatus>,
     ) -> Result<Response<RegistrationStatusResponse>, Status> {
         let RegistrationStatus { plugin_registered, error } = request.into_inner();
+        self.registered.set(self.dialect, plugin_registered);
         self.problems.send_replace(if plugin_registered {
             tracing::info!(driver = self.dialect.driver_name(), "registered with the kubelet");
             Vec::new()

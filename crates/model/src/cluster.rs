@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use crate::{DRIVER_NAME, PciAddress, Vendor, Version};
+use crate::{DRIVER_NAME, PciAddress, SchedulerFault, Vendor, Version};
 
 /// On a Node: the vendors, separated by commas, whose kernel drivers gpudra must let go of.
 pub const RELEASE_ANNOTATION: &str = "gpudra.dev/release-drivers";
@@ -71,8 +71,12 @@ impl Default for Features {
 }
 
 impl Features {
-    /// Older schedulers forget that a device with consumable capacity has paid its counters, and hand out overlaps.
+    /// Whether counters can be published without harm to the scheduler.
+    pub(crate) fn can_count(&self) -> bool {
+        self.counters && !SchedulerFault::PANICS_ON_ALL.affects(self)
+    }
+
     pub(crate) fn can_count_pooled_devices(&self) -> bool {
-        self.counters && self.version >= Version::new(1, 36, 3)
+        self.can_count() && !SchedulerFault::OVERLAPS_POOLED_DEVICES.affects(self)
     }
 }

@@ -213,8 +213,8 @@ impl NodeState {
 
     fn update(&mut self, gpu: PciAddress, on_bus: Option<PciFunction>, event: Event) {
         // Holding a GPU that simply serves changes no decision, and that is on the path of most pods' start.
-        let is_routine = matches!(event, Event::Held(_))
-            && self.views.get(&gpu).is_some_and(|view| view.state == State::Serving && view.health == Health::Healthy);
+        let is_routine =
+            matches!(event, Event::Held(_)) && self.views.get(&gpu).is_some_and(|view| simply_serves(view));
 
         let now = self.now();
         let owner = self.owners.entry(gpu).or_insert_with(|| new_owner(gpu));
@@ -269,6 +269,11 @@ impl NodeState {
             None => self.views.remove(&gpu),
         };
     }
+}
+
+fn simply_serves(view: &GpuView) -> bool {
+    let waits_to_be_idle = view.problems.iter().any(|problem| problem.reason == Reason::PlanDeferred);
+    view.state == State::Serving && view.health == Health::Healthy && !waits_to_be_idle
 }
 
 fn new_owner(gpu: PciAddress) -> Owner {

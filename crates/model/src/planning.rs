@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    Features, Gpu, Layout, Plan, Problem, Reason, Setup,
+    Features, Gpu, Layout, Plan, Problem, Reason, SchedulerFault, Setup, Version,
     plan::Shares,
     policy::{GpuRule, Partitions},
     text::listed,
@@ -32,6 +32,49 @@ impl Plan {
         }
     }
 
+    /// Whether the rule comes to this plan on some cluster. If it now comes to another, only the features have changed.
+    pub(crate) fn follows(&self, rule: &GpuRule, gpu: &Gpu, made: &Setup) -> bool {
+        every_kind_of_cluster()
+            .any(|features| plan_for_rule(rule, gpu, made, &features).is_ok_and(|(plan, _)| plan == *self))
+    }
+
+    /// Whether this cluster's scheduler keeps the plan's devices apart, and survives them.
+    pub(crate) fn is_safe_on(&self, features: &Features) -> bool {
+        match (self.has_counters(), self.is_pooled()) {
+            (false, false) => true,
+            (true, false) => features.can_count(),
+            (false, true) => features.consumable_capacity,
+            (true, true) => features.consumable_capacity && features.can_count_pooled_devices(),
+        }
+    }
+
+    /// The faults of the scheduler that this plan can set off for everybody, each with the policy's way round it.
+    pub(crate) fn risks_on(&self, features: &Features) -> Vec<Problem> {
+        let risks = [
+            (self.is_pooled(), SchedulerFault::PANICS_ON_SEVERAL_SHARES, "`equalShares: true` avoids that"),
+            (
+                self.has_counters(),
+                SchedulerFault::SLOWED_BY_COUNTERS,
+                "a rule without `onDemand` or `orWhole` publishes none",
+            ),
+        ];
+        let mut problems = Vec::new();
+        for (can_set_off, fault, way_round) in risks {
+            if can_set_off && let Some(fault) = fault.on(features) {
+                problems.push(Problem::new(Reason::SchedulerFault, format!("{fault}; {way_round}")));
+            }
+        }
+        problems
+    }
+
+    fn has_counters(&self) -> bool {
+        self.layout == Layout::OnDemand || self.shares.is_some_and(|shares| shares.or_whole)
+    }
+
+    fn is_pooled(&self) -> bool {
+        self.shares.is_some_and(|shares| shares.pooled)
+    }
+
     /// Whether the hardware has to change before the plan's devices can be used.
     pub(crate) fn is_unmade(&self, gpu: &Gpu, made: &Setup) -> bool {
         if self.layout == Layout::OnDemand {
@@ -40,6 +83,16 @@ impl Plan {
         let needed_without_claims = made.needed(gpu, self, []);
         !made.layout_steps(gpu, &needed_without_claims).is_empty()
     }
+}
+
+/// Both gates that plans depend on, on and off, at every version at which a fault of the scheduler comes or goes.
+fn every_kind_of_cluster() -> impl Iterator<Item = Features> {
+    let spans = SchedulerFault::ALL.iter().flat_map(|fault| fault.versions);
+    let versions: BTreeSet<Version> = spans.flat_map(|&(first, fixed)| [first, fixed]).collect();
+    versions.into_iter().flat_map(|version| {
+        let gates = [(false, false), (false, true), (true, false), (true, true)];
+        gates.map(|(counters, consumable_capacity)| Features { version, taints: false, counters, consumable_capacity })
+    })
 }
 
 /// The problem beside the plan says why the GPU is offered as found, though the rule wants partitions on demand.
@@ -77,6 +130,9 @@ fn check_on_demand(gpu: &Gpu, features: &Features) -> Result<(), Problem> {
         let cause = "partitions on demand need the feature gate DRAPartitionableDevices, so it is offered as it is";
         return Err(Problem::new(Reason::FeatureMissing, cause));
     }
+    if let Some(fault) = SchedulerFault::PANICS_ON_ALL.on(features) {
+        return Err(Problem::new(Reason::FeatureMissing, format!("{fault}, so it is offered as it is")));
+    }
     gpu.rules().check_switch(gpu)
 }
 
@@ -107,6 +163,8 @@ fn shares_for_rule(rule: &GpuRule, layout: &Layout, features: &Features) -> Resu
     // Only counters keep shares apart from partitions on demand, so there the scheduler must count a pooled device.
     let can_pool = features.consumable_capacity && (!is_on_demand || features.can_count_pooled_devices());
     let pooled = can_pool && !rule.equal_shares;
-    let or_whole = if pooled { features.can_count_pooled_devices() } else { features.counters };
+    let can_count = if pooled { features.can_count_pooled_devices() } else { features.can_count() };
+    let is_cheap = !SchedulerFault::SLOWED_BY_COUNTERS.affects(features);
+    let or_whole = can_count && (is_on_demand || rule.or_whole.unwrap_or(is_cheap));
     Ok(Some(Shares { count, pooled, or_whole }))
 }

@@ -125,6 +125,9 @@ reasons! {
     ChangeUnfinished => "Wait; if it stays so, read `dmesg` for a hung kernel driver, and reset the GPU or reboot the node.",
     FaultsUnwatched => "Read `dmesg`; gpudra keeps trying, and meanwhile finds only the faults that a rescan shows.",
     NotRunning => "Install the chart, and see in `kubectl describe pod` why this node's gpudra pod does not run.",
+    StandingBy => "Mend this instance's other problems, or undo the upgrade; the running instance serves meanwhile.",
+    PlanDeferred => "Nothing: the GPU changes when it is next idle. To hasten that, cordon it until its claims have ended.",
+    SchedulerFault => "Upgrade Kubernetes to the version named, or change the policy as the cause says.",
 }
 
 impl Reason {
@@ -138,6 +141,7 @@ impl Reason {
                 | Self::CheckpointTooNew
                 | Self::LockUnusable
                 | Self::SocketsTaken
+                | Self::StandingBy
         )
     }
 
@@ -156,6 +160,8 @@ impl Reason {
                 | Self::ErrorCountersMissing
                 | Self::FaultsUnwatched
                 | Self::DeviceNodeNotCreated
+                | Self::PlanDeferred
+                | Self::SchedulerFault
         )
     }
 }

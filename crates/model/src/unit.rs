@@ -105,7 +105,9 @@ impl Gpu {
         surface.set_if_known("driverVersion", self.driver_version.map(Value::Version));
         surface.set_if_known("cudaVersion", self.cuda_version.map(Value::Version));
         surface.set_if_known("computeCapability", self.compute_capability.map(Value::Version));
-        surface.set_if_known("numaNode", self.pci.numa_node.map(|node| Value::Int(node.into())));
+        for name in ["numaNode", "resource.kubernetes.io/numaNode"] {
+            surface.set_if_known(name, self.pci.numa_node.map(|node| Value::Int(node.into())));
+        }
         surface.set_if_known("linkGroup", self.link_group.as_ref().map(Value::text));
         surface.set_if_known("resource.kubernetes.io/pcieRoot", self.pci.pcie_root.as_ref().map(Value::text));
 

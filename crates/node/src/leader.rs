@@ -19,7 +19,7 @@ pub fn take_the_lead(state_dir: &Path, problems: watch::Sender<Vec<Problem>>) ->
     let (lead, leading) = watch::channel(attempt(&dir, &problems));
     if !*leading.borrow() {
         if problems.borrow().is_empty() {
-            tracing::info!("another instance leads on this node; answering the kubelet beside it");
+            tracing::info!("another instance leads on this node; this one answers the kubelet beside it once it works");
         }
         thread::Builder::new().name("lead".into()).spawn(move || {
             while !attempt(&dir, &problems) {

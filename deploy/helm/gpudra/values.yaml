@@ -3,6 +3,8 @@ image:
   repository: localhost/gpudra
   # Empty means the chart's appVersion.
   tag: ""
+  # As in sha256:…; it wins over the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -22,6 +24,8 @@ config:
 dialect: []
 # Serves limits such as nvidia.com/gpu, on clusters with the feature gate DRAExtendedResource.
 extendedResources: true
+# MIG profiles, such as 1g.10gb. Each gets the class mig-PROFILE.gpudra.dev, which serves nvidia.com/mig-PROFILE too.
+migClasses: []
 # Labels each Node as NVIDIA's GPU Feature Discovery and AMD's labeller do.
 nodeLabels: false
 
@@ -63,13 +67,11 @@ priorityClassName: system-node-critical
 nodeSelector:
   kubernetes.io/os: linux
 affinity: {}
+# A node's GPU pods can neither start nor end without gpudra, so no taint may keep it away.
 tolerations:
-  - {key: nvidia.com/gpu, operator: Exists}
-  - {key: amd.com/gpu, operator: Exists}
-  - {key: gpu.intel.com/i915, operator: Exists}
-  - {key: gpu.intel.com/xe, operator: Exists}
-  - {key: sku, operator: Equal, value: gpu}
-  - {key: CriticalAddonsOnly, operator: Exists}
+  - operator: Exists
+# Further variables for gpudra's container, as in a pod's `env`.
+extraEnv: []
 podAnnotations: {}
 podLabels: {}
 # How many nodes are upgraded at once. The new pod starts beside the old one, which serves until the new one is Ready.

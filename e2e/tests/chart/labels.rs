@@ -50,6 +50,7 @@ fn labels_follow_the_gpus_and_a_driver_can_edit_nothing_else() {
 
     release.machine.change_to("gtx1070");
     release.upgrade(&json!({"nodeLabels": true, "config": "gpus: [{match: {vendor: amd}, ignore: true}]"})).ok();
+    release.hurry_policy();
     wait_for_labels(&json!({
         "nvidia.com/gpu.product": "NVIDIA-GeForce-GTX-1070", "nvidia.com/gpu.count": "1", "nvidia.com/gpu.memory": "8192",
         "nvidia.com/gpu.family": "pascal", "nvidia.com/cuda.driver-version.full": "545.23.08", "amd.com/gpu.cu-count": null,

@@ -4,7 +4,7 @@ use std::{
     thread,
 };
 
-use gpudra_e2e::{NODE, Pod, Release};
+use gpudra_e2e::{NODE, Pod, Release, is_ready};
 use gpudra_tests::{Machine, assert_contains, kubectl, tool, wait_until};
 use serde_json::json;
 
@@ -73,9 +73,45 @@ fn an_uninstall_is_refused_while_a_pod_has_a_claim() {
     let release = Release::with(Machine::new("rembrandt"), &json!({}));
     let pod = Pod::create("in-the-way", "gpu.gpudra.dev").running();
     let refusal = release.helm("uninstall gpudra");
-    assert_contains(&(refusal.stdout.clone() + &refusal.error()), &["default/in-the-way", "--no-hooks"]);
+    assert_contains(&(refusal.stdout.clone() + &refusal.error()), &["default/in-the-way", "--no-hooks", "REVISION"]);
     release.helm("rollback gpudra 1").ok();
     pod.delete();
     release.helm("uninstall gpudra").ok();
     wait_until("the driver to go", || release.pods().len(), |&count| count == 0);
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn an_upgrade_with_a_wrong_driver_root_leaves_the_old_pod_serving_and_one_with_a_typo_is_refused() {
+    let release = Release::on("mixed");
+    let typo = release.upgrade(&json!({"config": {"gpus": [{"share": 4}]}}));
+    assert_contains(&typo.error(), &["unknown key \"share\""]);
+
+    release.upgrade(&json!({"driverRoot": "/nowhere"})).ok();
+    wait_until("the new pod to stand by", || release.logs(), |logs| logs.contains("which this one cannot serve"));
+    let pod = Pod::create("meanwhile", "nvidia.gpudra.dev").running();
+    assert!(!pod.events().contains("FailedPrepare"), "{}", pod.events());
+    assert_eq!(release.pods().iter().filter(|pod| is_ready(pod)).count(), 1);
+
+    release.helm("rollback gpudra").ok();
+    release.wait_for_rollout();
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn a_pod_that_waits_for_gpudra_starts_at_its_first_prepare_and_ends_when_the_node_is_tainted() {
+    // The classes come with the chart, which at first runs on no node.
+    let release = Release::install(Machine::new("gtx1070"), &json!({"nodeSelector": {"no": "node"}}));
+    let pod = Pod::create("early", "gpu.gpudra.dev").pending();
+    release.upgrade(&json!({})).ok();
+    let pod = pod.running();
+    assert!(!pod.events().contains("FailedPrepare"), "{}", pod.events());
+
+    // The taint evicts the pod, which can only end while gpudra stays.
+    let driver_pod = release.pods()[0]["metadata"]["uid"].clone();
+    kubectl::kubectl(&format!("taint node {NODE} maintenance=true:NoExecute")).ok();
+    let eviction = kubectl::kubectl("wait --for delete pod/early --timeout 2m");
+    kubectl::kubectl(&format!("taint node {NODE} maintenance-")).ok();
+    eviction.ok();
+    assert_eq!(release.pods()[0]["metadata"]["uid"], driver_pod);
 }

@@ -1,4 +1,6 @@
-use gpudra_tests::{Driver, Machine, one_of, wait_until};
+use gpudra_tests::{Driver, Machine, kubectl, one_of, wait_until};
+
+const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 
 #[test]
 #[ignore = "needs a cluster: make test"]
@@ -30,4 +32,28 @@ fn r27_the_policy_can_evict_and_can_condemn_more() {
         Vec::from_iter(taints.into_values()),
         ["gpudra.dev/cordoned=Cordoned:NoSchedule", "gpudra.dev/unhealthy=FatalXid:NoExecute"]
     );
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn a_taint_keeps_its_time_and_the_pool_its_generation_when_another_gpu_changes() {
+    let driver = Driver::on("mixed");
+    let generation = || kubectl::slices(&driver.node)[0]["spec"]["pool"]["generation"].clone();
+    let first_generation = generation();
+    driver.tell("cordon", "0000:03:00.0").ok();
+    wait_until("the first taint", || driver.taints(), |taints| taints.len() == 1);
+
+    // Times have whole seconds, so this one is moved to where no new write could put it.
+    let slice = &mut kubectl::slices(&driver.node)[0];
+    let devices = slice["spec"]["devices"].as_array_mut().unwrap();
+    let tainted = devices.iter_mut().find(|device| device["taints"].is_array()).unwrap();
+    tainted["taints"][0]["timeAdded"] = LONG_AGO.into();
+    kubectl::apply(&slice.to_string()).ok();
+
+    driver.tell("cordon", "0000:17:00.0").ok();
+    wait_until("the second taint", || driver.taints(), |taints| taints.len() == 2);
+    let devices = kubectl::published(&driver.node);
+    assert_eq!(devices["gpu-0000-03-00-0"]["taints"][0]["timeAdded"], LONG_AGO);
+    assert_ne!(devices["gpu-0000-17-00-0"]["taints"][0]["timeAdded"], LONG_AGO);
+    assert_eq!(generation(), first_generation);
 }

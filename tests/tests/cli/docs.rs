@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gpudra_model::{Policy, Reason};
+use gpudra_model::{Policy, Reason, SchedulerFault};
 use gpudra_tests::{Machine, repository};
 
 fn page(name: &str) -> String {
@@ -16,6 +16,21 @@ fn rows(page: &str) -> impl Iterator<Item = Vec<&str>> {
 
 fn yaml_blocks(page: &str) -> impl Iterator<Item = &str> {
     page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next())
+}
+
+pub(crate) fn policies() -> Vec<String> {
+    let pages = page("policy.md") + &page("sharing.md");
+    yaml_blocks(&pages).filter(|block| block.contains("gpus:")).map(str::to_owned).collect()
+}
+
+#[test]
+fn the_manual_has_each_fault_of_the_scheduler_with_its_versions() {
+    let page = page("sharing.md");
+    for fault in SchedulerFault::ALL {
+        let spans: Vec<_> = fault.versions.iter().map(|(first, fixed)| format!("{first} until {fixed}")).collect();
+        let row = format!("| {} | It {fault} |", spans.join(", "));
+        assert!(page.contains(&row), "{row}");
+    }
 }
 
 #[test]
@@ -35,11 +50,7 @@ fn every_attribute_and_capacity_is_documented() {
 
 #[test]
 fn the_manuals_policies_and_machines_are_valid() {
-    let pages = page("policy.md") + &page("sharing.md");
-    let policies: Vec<_> = yaml_blocks(&pages)
-        .filter(|block| block.contains("gpus:"))
-        .map(|block| Policy::from_yaml(block.as_bytes()).unwrap())
-        .collect();
+    let policies: Vec<_> = policies().iter().map(|block| Policy::from_yaml(block.as_bytes()).unwrap()).collect();
     assert!(policies.len() >= 3);
     assert_eq!(Machine::new(yaml_blocks(&page("simulator.md")).next().unwrap()).devices().len(), 5);
 }

@@ -2,6 +2,7 @@
 
 mod amd_kernel;
 mod captures;
+mod chart_values;
 mod devices;
 mod dialects;
 mod distributions;

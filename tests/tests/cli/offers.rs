@@ -47,7 +47,9 @@ fn r17_both_slice_layouts_keep_to_their_versions_limits() {
             "shares: 64",
             "partitions: {mode: cpx}, shares: 8",
         ] {
-            for (gates, version) in [(COUNTERS, "1.34"), (BOTH, "1.34"), (COUNTERS, "1.35"), (BOTH, "1.36.3")] {
+            for (gates, version) in
+                [(COUNTERS, "1.34"), (BOTH, "1.34"), (COUNTERS, "1.35.6"), (BOTH, "1.36.3"), (BOTH, "1.37")]
+            {
                 let (specs, context) =
                     (specs(&machine, rule, gates, version), format!("{rule} on {version} with {gates}"));
                 let all_sets: BTreeSet<_> = specs
@@ -88,12 +90,36 @@ fn pooled_shares_and_the_whole_gpu_are_offered_together_only_where_the_scheduler
     let machine = Machine::new("gtx1070");
     for (version, expected) in [("1.34.3", 1), ("1.35.6", 1), ("1.36.2", 1), ("1.36.3", 2)] {
         assert_eq!(
-            specs(&machine, "shares: 4", BOTH, version).iter().flat_map(|spec| items(&spec["devices"])).count(),
+            specs(&machine, "shares: 4, orWhole: true", BOTH, version)
+                .iter()
+                .flat_map(|spec| items(&spec["devices"]))
+                .count(),
             expected,
             "{version}"
         );
     }
     assert_eq!(items(&specs(&machine, "shares: 4, equalShares: true", BOTH, "1.34.3")[0]["devices"]).count(), 5);
+}
+
+#[test]
+fn counters_are_published_only_where_the_scheduler_bears_them() {
+    let machine = Machine::new("dgx-h100");
+    // The version, and whether plain shares and partitions on demand have counters.
+    for (version, for_shares, on_demand) in [
+        ("1.34.3", true, true),
+        ("1.35.5", false, false),
+        ("1.35.6", false, true),
+        ("1.36.1", false, false),
+        ("1.36.2", false, true),
+        ("1.37.0", true, true),
+    ] {
+        let has_counters =
+            |rule| specs(&machine, rule, COUNTERS, version).iter().any(|spec| spec["sharedCounters"].is_array());
+        assert_eq!(has_counters("shares: 4"), for_shares, "{version}");
+        assert_eq!(has_counters("shares: 4, orWhole: true"), on_demand, "{version}");
+        assert_eq!(has_counters("partitions: {onDemand: true}"), on_demand, "{version}");
+        assert!(!has_counters("shares: 4, orWhole: false"), "{version}");
+    }
 }
 
 /// Takes devices in a random order, each if the counters allow it, and makes it on the simulated card.

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, env::consts::ARCH};
 use gpudra_controller::{
     ClaimSearch, DRIVER_PODS, NodeUsers, RequestError, bounded_request, detect_features, find_node_users, list_all,
 };
-use gpudra_model::{Cluster, Dialect, Features, Inventory, Reason, Vendor, cause_chain};
+use gpudra_model::{Cluster, Dialect, Features, Inventory, Reason, SchedulerFault, Vendor, cause_chain};
 use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
     core::v1::{ContainerStatus, Node, Pod},
@@ -143,7 +143,9 @@ fn gates(view: &ApiView) -> Result<Finding, &str> {
         gate("DRAPartitionableDevices", features.counters, "no partitions on demand"),
         gate("DRAConsumableCapacity", features.consumable_capacity, "shares are equal"),
     ];
-    Ok(Finding::ok(GATES, gates.join("; ")))
+    let faults = SchedulerFault::ALL.iter().filter_map(|fault| fault.on(features));
+    let findings: Vec<_> = gates.into_iter().chain(faults).collect();
+    Ok(Finding::ok(GATES, findings.join("; ")))
 }
 
 fn rivals<'a>(view: &'a ApiView, inventory: &Inventory) -> Result<Finding, &'a str> {

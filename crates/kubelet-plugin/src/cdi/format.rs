@@ -99,12 +99,14 @@ impl<'a> From<&'a DeviceNode> for Node<'a> {
 struct Bind<'a> {
     host_path: &'a Path,
     container_path: &'a Path,
+    /// crun fails on a mount without one in a pod that has a user namespace.
+    r#type: &'static str,
     options: &'static [&'static str],
 }
 
 impl<'a> Bind<'a> {
     fn new(Mount { host_path, container_path }: &'a Mount, options: &'static [&'static str]) -> Self {
-        Self { host_path, container_path, options }
+        Self { host_path, container_path, r#type: "bind", options }
     }
 }
 

@@ -186,6 +186,7 @@ impl Decision<'_> {
             made: &self.made,
             rule: (is_informed && is_ours_to_change).then_some(&rule),
             features: self.node.cluster.features,
+            is_held: self.owner.is_held,
         };
         situation.arrange()
     }

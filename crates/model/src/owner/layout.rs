@@ -17,6 +17,7 @@ pub(super) struct Situation<'a> {
     /// What the policy asks, or `None` while too little is known to act on it.
     pub(super) rule: Option<&'a GpuRule>,
     pub(super) features: Features,
+    pub(super) is_held: bool,
 }
 
 #[derive(Default)]
@@ -57,6 +58,12 @@ impl Situation<'_> {
             problems: Vec::new(),
         };
 
+        if arrangement.next_plan.is_some() && self.can_serve_on(&plan) {
+            arrangement.next_plan = None;
+            let cause = "the cluster's features now give its rule other devices, and it is in use";
+            arrangement.problems.push(Problem::new(Reason::PlanDeferred, cause));
+        }
+        arrangement.problems.extend(plan.risks_on(&self.features));
         if let Some(shortfall) = shortfall {
             arrangement.problems.push(self.with_partition_limit(shortfall));
         }
@@ -71,6 +78,18 @@ impl Situation<'_> {
         }
         self.withhold_unusable(&mut arrangement, &plan);
         arrangement
+    }
+
+    /// Whether a plan that is no longer wanted stays until the GPU happens to be idle.
+    ///
+    /// An upgrade of Kubernetes changes the features under all nodes at once. To drain for that would close every GPU that
+    /// has room for further claims.
+    fn can_serve_on(&self, plan: &Plan) -> bool {
+        let takes_several_claims = plan.shares.is_some() || self.gpu.partitions.iter().flatten().count() > 1;
+        self.is_held
+            && takes_several_claims
+            && plan.is_safe_on(&self.features)
+            && self.rule.is_some_and(|rule| !rule.ignore && plan.follows(rule, self.gpu, self.made))
     }
 
     /// The plan that the policy asks for, or `None` if the GPU is to stay as it is; and what of that cannot be done.

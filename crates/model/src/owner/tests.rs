@@ -3,7 +3,7 @@
 use crate::{
     Answer, Attention, CORDON_PREFIX, Change, Cluster, Commitment, Drain, Entry, Event, Features, Findings, Gpu,
     GpuView, Health, HealthLog, Layout, Limits, NodeState, Observation, Obstacle, Obstacles, PciAddress, Plan, Policy,
-    Problem, RELEASE_ANNOTATION, Reason, Recipient, Refusal, Setup, Signal, State, Step, Symptom, Vendor,
+    Problem, RELEASE_ANNOTATION, Reason, Recipient, Refusal, Setup, Signal, State, Step, Symptom, Vendor, Version,
     fixtures::{h100, h100_with, labels, plain_gpu},
 };
 
@@ -13,6 +13,9 @@ const SMALL: &str = "gpu-0000-01-00-0-1g-10gb-0";
 #[derive(Clone, Debug)]
 enum News {
     Rules(&'static str),
+    Upgrade(Features),
+    /// The ledger records the plan that the owner follows or wants.
+    Adopted,
     Annotation(String, &'static str),
     Obstacle(Obstacle),
     PodsChecked,
@@ -21,7 +24,7 @@ enum News {
     Told(Event),
 }
 
-use News::{BoundTo, PodsChecked, Rules, Seen, Told};
+use News::{Adopted, BoundTo, PodsChecked, Rules, Seen, Told, Upgrade};
 
 const IGNORE: News = Rules("[{ignore: true}]");
 const ON_DEMAND: News = Rules("[{partitions: {onDemand: true}}]");
@@ -85,6 +88,13 @@ fn tell(node: &mut NodeState, news: News) {
             let mut cluster = node.cluster().unwrap().clone();
             cluster.annotations.insert(key, value.into());
             node.set_cluster(cluster);
+        }
+        Upgrade(features) => node.set_cluster(Cluster { features, ..node.cluster().unwrap().clone() }),
+        Adopted => {
+            let view = node.view(address()).unwrap();
+            let plan = view.next_plan.clone().or(view.plan.clone()).unwrap();
+            let commitment = Commitment { plan, made: Setup::default(), boot_id: "boot".into() };
+            node.tell(address(), Event::Recorded(Some(Entry::new(commitment, None))));
         }
         News::Obstacle(obstacle) => node.set_obstacles([(Vendor::Nvidia, obstacle)].into()),
         PodsChecked => node.set_checked_obstacles(Obstacles::new()),
@@ -282,4 +292,33 @@ fn a_rule_that_cannot_be_met_keeps_the_recorded_layout_only_if_the_card_can_have
     let next_plan = |card| view_after(&[impossible.clone(), fixed.clone(), answer(card)]).next_plan;
     assert_eq!(next_plan(h100_with(&["7g.80gb-0"])), None);
     assert_eq!(next_plan(plain_gpu(1)), Some(Plan::default()));
+}
+
+#[test]
+fn a_change_of_features_drains_a_shared_gpu_only_if_its_devices_have_become_unsafe() {
+    let plain = || Upgrade(Features::default());
+    let with_gates = |minor, patch| {
+        let version = Version::new(1, minor, patch);
+        Upgrade(Features { version, taints: true, counters: true, consumable_capacity: true })
+    };
+    let shares = || Rules("[{shares: 4}]");
+    let on_demand = || Rules("[{shares: 4, partitions: {onDemand: true}}]");
+    // What was so when the GPU got its plan and a claim, what has happened since, and whether it serves on.
+    let table = [
+        ([plain(), shares()], vec![with_gates(36, 0)], true),
+        ([plain(), shares()], vec![with_gates(36, 0), plain()], true),
+        ([plain(), shares()], vec![with_gates(36, 0), FREED], false),
+        ([plain(), shares()], vec![with_gates(36, 0), FREED, HELD], true),
+        ([plain(), shares()], vec![with_gates(36, 0), Rules("[{shares: 8}]")], false),
+        ([plain(), on_demand()], vec![with_gates(37, 0)], true),
+        ([with_gates(36, 2), shares()], vec![with_gates(37, 0)], true),
+        ([with_gates(37, 0), shares()], vec![Rules("[{shares: 4, equalShares: true}]")], false),
+        ([with_gates(37, 0), shares()], vec![plain()], false),
+        ([with_gates(34, 3), on_demand()], vec![with_gates(35, 0)], false),
+    ];
+    for (row, (before, since, serves)) in table.into_iter().enumerate() {
+        let view = view_after(&[&before[..], &[Adopted, HELD], &since].concat());
+        assert_eq!(view.state, if serves { State::Serving } else { State::Draining(Drain::NewPlan) }, "row {row}");
+        assert_eq!(view.devices.iter().all(|device| device.taints.is_empty()), serves, "row {row}");
+    }
 }

@@ -18,6 +18,8 @@ pub(crate) struct GpuRule {
     /// Publishes one device for each share even where shares could be pooled. Claims then cannot ask for an amount of
     /// memory.
     pub(crate) equal_shares: bool,
+    /// Whether an idle shared GPU can also be claimed whole. By default it can wherever that does not slow the scheduler.
+    pub(crate) or_whole: Option<bool>,
     pub(crate) partitions: Option<Partitions>,
 }
 

@@ -1,3 +1,4 @@
+{{- include "gpudra.checkPolicy" . -}}
 # Always there, even when empty, so that a first policy needs no restart either.
 apiVersion: v1
 kind: ConfigMap

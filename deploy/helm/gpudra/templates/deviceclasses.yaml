@@ -40,6 +40,20 @@
   {{- end }}
 {{- end }}
 
+{{- $profile := printf `%s && has(%s.profile) && %s.profile` $own $gpu $gpu }}
+{{- if has "nvidia" $dialects }}
+  {{- $theirs := `device.attributes["gpu.nvidia.com"]` }}
+  {{- $profile = printf `device.driver == "gpu.nvidia.com" && %s.type == "mig" && %s.profile` $theirs $theirs }}
+{{- end }}
+{{- range .Values.migClasses }}
+  {{- /* No name may have a plus sign. NVIDIA's device plugin writes a dot for it too. */}}
+  {{- $name := print "mig-" (lower . | replace "+" ".") }}
+  {{- $_ := set $classes (print $name ".gpudra.dev") (printf `%s == %q` $profile (lower .)) }}
+  {{- if $.Values.extendedResources }}
+    {{- $_ := set $resources (print $name ".gpudra.dev") (print "nvidia.com/" $name) }}
+  {{- end }}
+{{- end }}
+
 {{- range $name, $selector := $classes }}
 ---
 apiVersion: resource.k8s.io/v1

@@ -15,8 +15,15 @@ spec:
   nodeSelector: {{- toYaml .Values.nodeSelector | nindent 4 }}
   tolerations:
     # Nodes are drained before an uninstall.
-    - {key: node.kubernetes.io/unschedulable, operator: Exists}
-    {{- with .Values.tolerations }}{{ toYaml . | nindent 4 }}{{ end }}
+    - {effect: NoSchedule, operator: Exists}
+    # These match no taint. They take the place of the two that Kubernetes would add, and so keep the pod off dead nodes.
+    - {key: node.kubernetes.io/not-ready, effect: NoExecute, value: never}
+    - {key: node.kubernetes.io/unreachable, effect: NoExecute, value: never}
+    {{- range .Values.tolerations }}
+    {{- if .key }}
+    - {{ toJson . }}
+    {{- end }}
+    {{- end }}
   containers:
     - name: guard
       image: {{ include "gpudra.image" . | quote }}

@@ -1,0 +1,94 @@
+//! The known faults of kube-scheduler, by version. Plans steer round them, and `doctor` and the manual list them.
+
+use std::fmt;
+
+use crate::{Features, Version};
+
+/// A fault that a layout of GPUs can meet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SchedulerFault {
+    /// The number of its report or its fix in kubernetes/kubernetes.
+    pub number: u32,
+    pub effect: &'static str,
+    /// Each is a first version that has it, and the next that does not.
+    pub versions: &'static [(Version, Version)],
+    needs_counters: bool,
+    needs_consumable_capacity: bool,
+}
+
+const fn kubernetes(minor: u32, patch: u32) -> Version {
+    Version::new(1, minor, patch)
+}
+
+impl SchedulerFault {
+    pub(crate) const PANICS_ON_SEVERAL_SHARES: Self = Self {
+        number: 133705,
+        effect: "crashes on a request for several devices that have consumable capacity",
+        versions: &[(kubernetes(34, 0), kubernetes(35, 0))],
+        needs_counters: false,
+        needs_consumable_capacity: true,
+    };
+    pub(crate) const PANICS_ON_ALL: Self = Self {
+        number: 138988,
+        effect: "crashes on `allocationMode: All` over a device with counters",
+        versions: &[(kubernetes(35, 0), kubernetes(35, 6)), (kubernetes(36, 0), kubernetes(36, 2))],
+        needs_counters: true,
+        needs_consumable_capacity: false,
+    };
+    /// Its fix came in 1.36.2, but such devices are counted rightly only with the fix of the next fault too.
+    pub(crate) const OVERLAPS_POOLED_DEVICES: Self = Self {
+        number: 139211,
+        effect: "hands out overlapping devices where counters and consumable capacity meet",
+        versions: &[(kubernetes(34, 0), kubernetes(36, 3))],
+        needs_counters: true,
+        needs_consumable_capacity: true,
+    };
+    const KEEPS_REJECTED_COUNTERS: Self = Self {
+        number: 140436,
+        effect: "can leave a claim with `matchAttribute` Pending over partitions on demand, though it fits",
+        versions: &[(kubernetes(34, 0), kubernetes(36, 3))],
+        needs_counters: true,
+        needs_consumable_capacity: false,
+    };
+    pub(crate) const SLOWED_BY_COUNTERS: Self = Self {
+        number: 138917,
+        effect: "is slowed, for the DRA pods of every node, by each node that publishes counters",
+        versions: &[(kubernetes(35, 0), kubernetes(37, 0))],
+        needs_counters: true,
+        needs_consumable_capacity: false,
+    };
+
+    pub const ALL: &[Self] = &[
+        Self::PANICS_ON_SEVERAL_SHARES,
+        Self::PANICS_ON_ALL,
+        Self::OVERLAPS_POOLED_DEVICES,
+        Self::KEEPS_REJECTED_COUNTERS,
+        Self::SLOWED_BY_COUNTERS,
+    ];
+
+    /// It takes the API server's version and gates for the scheduler's.
+    pub fn affects(&self, cluster: &Features) -> bool {
+        self.fixed_in(cluster).is_some()
+    }
+
+    /// The first version after the cluster's that is free of it. `None` if the cluster is free of it now.
+    fn fixed_in(&self, cluster: &Features) -> Option<Version> {
+        let has_gates = (cluster.counters || !self.needs_counters)
+            && (cluster.consumable_capacity || !self.needs_consumable_capacity);
+        let span = self.versions.iter().find(|&&(first, fixed)| (first..fixed).contains(&cluster.version));
+        span.filter(|_| has_gates).map(|&(_, fixed)| fixed)
+    }
+
+    /// A sentence about it, if it affects this cluster.
+    pub fn on(&self, cluster: &Features) -> Option<String> {
+        let fixed = self.fixed_in(cluster)?;
+        Some(format!("before Kubernetes {fixed} the scheduler {self}"))
+    }
+}
+
+impl fmt::Display for SchedulerFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (kubernetes#{})", self.effect, self.number)
+    }
+}

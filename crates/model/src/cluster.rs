@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use crate::{DRIVER_NAME, PciAddress, SchedulerFault, Vendor, Version};
+use crate::{DRIVER_NAME, PciAddress, Vendor, Version};
 
 /// On a Node: the vendors, separated by commas, whose kernel drivers gpudra must let go of.
 pub const RELEASE_ANNOTATION: &str = "gpudra.dev/release-drivers";
@@ -67,16 +67,5 @@ pub struct Features {
 impl Default for Features {
     fn default() -> Self {
         Self { version: Version::new(1, 34, 0), taints: false, counters: false, consumable_capacity: false }
-    }
-}
-
-impl Features {
-    /// Whether counters can be published without harm to the scheduler.
-    pub(crate) fn can_count(&self) -> bool {
-        self.counters && !SchedulerFault::PANICS_ON_ALL.affects(self)
-    }
-
-    pub(crate) fn can_count_pooled_devices(&self) -> bool {
-        self.can_count() && !SchedulerFault::OVERLAPS_POOLED_DEVICES.affects(self)
     }
 }

@@ -92,3 +92,14 @@ impl fmt::Display for SchedulerFault {
         write!(f, "{} (kubernetes#{})", self.effect, self.number)
     }
 }
+
+impl Features {
+    /// Whether counters can be published without harm to the scheduler.
+    pub(crate) fn can_count(&self) -> bool {
+        self.counters && !SchedulerFault::PANICS_ON_ALL.affects(self)
+    }
+
+    pub(crate) fn can_count_pooled_devices(&self) -> bool {
+        self.can_count() && !SchedulerFault::OVERLAPS_POOLED_DEVICES.affects(self)
+    }
+}

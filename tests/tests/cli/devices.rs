@@ -13,6 +13,7 @@ fn an_h100_has_exactly_these_attributes() {
         "type": "gpu", "shared": false, "vendor": "nvidia", "arch": "hopper", "productName": "NVIDIA H100 80GB HBM3",
         "pciId": "10de:2330", "uuid": "GPU-5131a7ed-0000-0000-0000-0000009d0000", "gpu": "gpu-0000-9d-00-0",
         "driverVersion": "580.65.6", "cudaVersion": "13.0.0", "computeCapability": "9.0.0", "integrated": false,
+        "resource.kubernetes.io/numaNode": 1,
         "numaNode": 1, "linkGroup": "nvswitch", "partitioning": "mig", "maxPartitions": 7, "maxShares": 1,
         "resource.kubernetes.io/pciBusID": "0000:9d:00.0", "resource.kubernetes.io/pcieRoot": "pci0000:90",
         "memory": 81920 * MIB, "computeUnits": 132,

@@ -33,6 +33,18 @@ impl Pod {
         Self::beside(name, "ResourceClaim", &json!({"devices": devices}))
     }
 
+    /// With a limit of 1 on `resource`, and no claim. A pod that names its `node` passes by the scheduler.
+    pub fn with_limit(name: &str, resource: &str, node: Option<&str>) -> Self {
+        let container = json!({
+            "name": "main", "image": "debian:12-slim", "command": ["sleep", "infinity"],
+            "resources": {"limits": {resource: 1}},
+        });
+        let spec = json!({"nodeName": node, "terminationGracePeriodSeconds": 1, "containers": [container]});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
+        kubectl::apply(&pod.to_string()).ok();
+        Self { namespace: "default".into(), name: name.into() }
+    }
+
     /// Creates the pod, and its claim or its claim's template, which has this `kind` and `spec`.
     fn beside(name: &str, kind: &str, spec: &Value) -> Self {
         let (namespace, name) = name.split_once('/').unwrap_or(("default", name));

@@ -25,3 +25,8 @@ pub mod health {
 pub mod pod_resources {
     pub use crate::health::v1::{ListPodResourcesRequest, pod_resources_lister_client};
 }
+
+/// Which pod has devices from a device plugin.
+pub mod plugin_devices {
+    tonic::include_proto!("plugin_devices/v1");
+}

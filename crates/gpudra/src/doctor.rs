@@ -33,7 +33,7 @@ pub(crate) fn main(args: &DoctorArgs) -> Result<()> {
     let node_name = args.node_name.clone().unwrap_or_else(host_name);
     let (view, answers) = cluster::block_on(async {
         let before = ask_daemon(kubelet_dir).await;
-        let view = ApiView::gather(&args.cluster, &node_name).await;
+        let view = ApiView::gather(&args.cluster, &node_name, &machine.host.node(), kubelet_dir).await;
         Ok((view, Answers { before, after: ask_daemon(kubelet_dir).await }))
     })?;
     let view = view.as_ref().map_err(String::as_str);

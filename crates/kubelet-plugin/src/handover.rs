@@ -6,11 +6,13 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use gpudra_controller::{ClaimSearch, NodeUsers, Overlap, RequestError, find_node_users};
+use gpudra_host::Host;
 use gpudra_model::{Dialect, Inventory, Obstacle, Obstacles, Problem, Reason, cause_chain};
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 
 use crate::{
     claim::Claim,
+    idle_limits::drop_idle_limits,
     old_holders::{ClaimedDevice, claimed_devices, holders_from_before},
     reconfigure::SETTLE,
     service::Service,
@@ -133,10 +135,13 @@ async fn look(service: &Service, settings: &Settings, overlap: &Overlap, before:
     let search = if is_changing_dialect { ClaimSearch::AlsoUnbound } else { ClaimSearch::OfPods };
     let find_users = find_node_users(&service.client, &service.node, is_prepared, search);
     let (found, ()) = tokio::join!(find_users, service.first_survey());
-    let (users, failure) = match found {
+    let (mut users, failure) = match found {
         Ok(users) => (users, None),
         Err(error) => (NodeUsers::default(), Some(error)),
     };
+
+    let host = Host::new("/", &settings.host_mount);
+    drop_idle_limits(&mut users, &service.client, &service.node, &host, &settings.kubelet_dir).await;
 
     let claimed = claimed_devices(&prepared, &users, &service.node);
     let inventory = service.inventory.borrow().clone().unwrap_or_default();

@@ -12,6 +12,7 @@ mod error;
 mod handover;
 mod health;
 mod hook;
+mod idle_limits;
 mod ledger;
 mod listener;
 mod metrics;
@@ -31,6 +32,7 @@ pub use cdi::example_spec;
 #[allow(deprecated)]
 pub use deprecated::{Wiring, holders};
 pub use diagnosis::{Daemon, Diagnosis, answer_doctor, ask_daemon};
+pub use idle_limits::drop_idle_limits;
 pub use plugin::{Links, Plugin};
 pub use pod_resources::{Holder, HoldersError, list_holders};
 pub use settings::{Settings, state_dir};

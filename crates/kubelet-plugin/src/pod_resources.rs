@@ -6,9 +6,12 @@ use std::{
 };
 
 use gpudra_host::Host;
-use gpudra_model::Dialect;
-use gpudra_proto::pod_resources::{ListPodResourcesRequest, pod_resources_lister_client::PodResourcesListerClient};
-use tonic::transport::Endpoint;
+use gpudra_model::{Dialect, Vendor};
+use gpudra_proto::{
+    plugin_devices,
+    pod_resources::{ListPodResourcesRequest, pod_resources_lister_client::PodResourcesListerClient},
+};
+use tonic::transport::{Channel, Endpoint};
 
 const SOCKET: &str = "pod-resources/kubelet.sock";
 
@@ -32,10 +35,7 @@ pub enum HoldersError {
 /// `node` is the node's own `/`.
 pub async fn list_holders(node: &Host, kubelet_dir: &Path) -> Result<BTreeSet<Holder>, HoldersError> {
     let socket = kubelet_dir.join(SOCKET);
-    let local = node.local(node.resolve(&socket).unwrap_or_else(|| socket.clone()));
-    let unreachable = |source| HoldersError::Unreachable { socket: socket.clone(), source };
-    let endpoint = Endpoint::new(format!("unix://{}", local.display())).map_err(unreachable)?;
-    let mut kubelet = PodResourcesListerClient::new(endpoint.connect().await.map_err(unreachable)?);
+    let mut kubelet = PodResourcesListerClient::new(connect(node, &socket).await?);
     let pods = match kubelet.list(ListPodResourcesRequest {}).await {
         Ok(reply) => reply.into_inner().pod_resources,
         Err(status) => return Err(HoldersError::Refused { socket, source: Box::new(status) }),
@@ -57,4 +57,32 @@ pub async fn list_holders(node: &Host, kubelet_dir: &Path) -> Result<BTreeSet<Ho
         }
     }
     Ok(holders)
+}
+
+/// The pods to which a device plugin has given a vendor's GPUs, as `namespace/name`.
+pub(crate) async fn list_plugin_pods(
+    node: &Host,
+    kubelet_dir: &Path,
+) -> Result<BTreeSet<(Vendor, String)>, HoldersError> {
+    let socket = kubelet_dir.join(SOCKET);
+    let mut kubelet =
+        plugin_devices::pod_resources_lister_client::PodResourcesListerClient::new(connect(node, &socket).await?);
+    let reply = kubelet.list(plugin_devices::Request {}).await;
+    let reply = reply.map_err(|status| HoldersError::Refused { socket, source: Box::new(status) })?;
+
+    let mut holders = BTreeSet::new();
+    for pod in reply.into_inner().pods {
+        let devices = pod.containers.iter().flat_map(|container| &container.devices);
+        for vendor in devices.filter_map(|devices| Vendor::of_resource(&devices.resource)) {
+            holders.insert((vendor, format!("{}/{}", pod.namespace, pod.name)));
+        }
+    }
+    Ok(holders)
+}
+
+async fn connect(node: &Host, socket: &Path) -> Result<Channel, HoldersError> {
+    let local = node.local(node.resolve(socket).unwrap_or_else(|| socket.to_owned()));
+    let unreachable = |source| HoldersError::Unreachable { socket: socket.to_owned(), source };
+    let endpoint = Endpoint::new(format!("unix://{}", local.display())).map_err(unreachable)?;
+    endpoint.connect().await.map_err(unreachable)
 }

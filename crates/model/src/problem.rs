@@ -128,6 +128,7 @@ reasons! {
     StandingBy => "Mend this instance's other problems, or undo the upgrade; the running instance serves meanwhile.",
     PlanDeferred => "Nothing: the GPU changes when it is next idle. To hasten that, cordon it until its claims have ended.",
     SchedulerFault => "Upgrade Kubernetes to the version named, or change the policy as the cause says.",
+    ResourceLeftOver => "Drain the node, and run `kubectl patch node NODE --subresource status --patch '{\"status\": {\"capacity\": {\"RESOURCE\": null}, \"allocatable\": {\"RESOURCE\": null}}}'`.",
 }
 
 impl Reason {
@@ -162,6 +163,7 @@ impl Reason {
                 | Self::DeviceNodeNotCreated
                 | Self::PlanDeferred
                 | Self::SchedulerFault
+                | Self::ResourceLeftOver
         )
     }
 }

@@ -1,9 +1,29 @@
 //! Five GPU stacks that failed in silence, and what gpudra does in their place. `docs/testing.md` tells their stories.
 
 use gpudra_e2e::{NODE, Pod, Release, daemon};
-use gpudra_tests::{Machine, assert_contains, binary, items, kubectl, one_of, run, wait_until};
-use rustix::process::{Signal, kill_process};
+use gpudra_tests::{Machine, assert_contains, binary, http_get, items, kubectl, one_of, run, wait_until};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
+
+/// The cluster has a network namespace of its own, so the port is free.
+const EARLY_ADDRESS: &str = "127.0.0.1:18080";
+
+/// A process that is stopped until this is dropped, so that a test which fails does not fail those after it.
+struct Stopped(Pid);
+
+impl Stopped {
+    fn new(process: Pid) -> Self {
+        kill_process(process, Signal::STOP).unwrap();
+        Self(process)
+    }
+}
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        // It fails only if the process has ended, and a panic here would hide the test's own.
+        let _ = kill_process(self.0, Signal::CONT);
+    }
+}
 
 #[test]
 #[ignore = "needs a cluster: make test"]
@@ -90,22 +110,24 @@ fn f5_discovery_is_published_whether_it_ends_before_or_after_registration() {
     Pod::create("after", "nvidia.gpudra.dev").running().delete();
 
     // With the kubelet stopped, a restarted driver finishes its discovery first.
-    let kubelet = daemon("kubelet");
     let pod = release.pods().remove(0);
     let id = items(&pod["status"]["containerStatuses"]).next().unwrap()["containerID"]
         .as_str()
         .unwrap()
         .replace("containerd://", "");
-    kill_process(kubelet, Signal::STOP).unwrap();
+    let stopped_kubelet = Stopped::new(daemon("kubelet"));
     run(gpudra_tests::tool("ctr").args(["-n", "k8s.io", "tasks", "kill", &id]), "").ok();
     kubectl::kubectl("delete resourceslices --all").ok();
     let early = gpudra_tests::Background::start(
         binary("gpudra")
-            .args(["run", "--node-name", NODE, "--instance", "early", "--host-root"])
+            .args(["run", "--node-name", NODE, "--instance", "early", "--listen", EARLY_ADDRESS, "--host-root"])
             .arg(&release.machine.root),
     );
+    let readiness = || http_get(EARLY_ADDRESS, "/readyz").map(|(_, body)| body).unwrap_or_default();
+    wait_until("the end of discovery", readiness, |body| body.contains("the slices wait for the kubelet"));
+    assert!(kubectl::published(NODE).is_empty());
+    drop(stopped_kubelet);
     wait_until("the slices", || kubectl::published(NODE), |devices| devices.len() == 1);
-    kill_process(kubelet, Signal::CONT).unwrap();
     Pod::create("before", "nvidia.gpudra.dev").running().delete();
     drop(early);
 }

@@ -24,3 +24,13 @@ fn r3_after_a_kubelet_restart_the_slices_return_and_a_new_pod_runs() {
     wait_until("a new slice", uids, |now| now.len() == 1 && *now != before);
     assert!(Pod::create("after", "amd.gpudra.dev").running().nodes("main").contains("kfd"));
 }
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn a_pod_that_names_its_node_and_has_a_gpu_limit_withdraws_no_gpu() {
+    Pod::with_limit("pinned", "nvidia.com/gpu", Some(NODE)).running();
+
+    let release = Release::on("gtx1070");
+    Pod::create("beside", "gpu.gpudra.dev").running();
+    release.exec("doctor").ok();
+}

@@ -4,7 +4,7 @@ mod real_nvml;
 
 use std::{collections::BTreeSet, fs};
 
-use gpudra_e2e::{NAMESPACE, Pod, Release, delete_workloads};
+use gpudra_e2e::{NAMESPACE, NODE, Pod, Release, delete_workloads};
 use gpudra_tests::{
     Machine, assert_contains, binary, eventually, items, kubectl::kubectl, one_of, run, sharing, wait_until,
 };
@@ -176,4 +176,26 @@ fn why_and_status_know_taints_and_partitions_on_demand() {
     gpudra_tests::kubectl::apply(&rule.to_string()).ok();
     Pod { namespace: "default".into(), name: "whole".into() }.is_explained("Tainted", &["example.com/repair"]);
     kubectl("delete devicetaintrule repair").ok();
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn a_limit_that_a_device_plugin_has_left_at_zero_is_named_and_its_cure_gives_the_pod_its_partition() {
+    let rules = json!([{"match": {"pciAddress": "1b:00.0"}, "partitions": {"onDemand": true}}, {"ignore": true}]);
+    let values = json!({"migClasses": ["3g.40gb"], "config": {"gpus": rules}});
+    let release = Release::with(Machine::new("dgx-h100"), &values);
+    let resource = "nvidia.com/mig-3g.40gb";
+    let set_amount = |amount: Value| {
+        let status = json!({"status": {"capacity": {resource: amount}, "allocatable": {resource: amount}}});
+        gpudra_tests::kubectl::patch(&format!("node {NODE} --subresource status"), &status).ok();
+    };
+    set_amount(json!("0"));
+    let pod = Pod::with_limit("limited", resource, None)
+        .pending()
+        .is_explained("DriverNotReady", &[resource, "kubectl patch node"]);
+    assert_contains(&release.exec("doctor").stdout, &["ResourceLeftOver", resource]);
+
+    set_amount(Value::Null);
+    pod.running();
+    assert_eq!(release.machine.card("0000:1b:00.0"), "3g.40gb@4 mig");
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use gpudra_controller::{Leftover, left_over_resources};
 use gpudra_model::{Reason, some_of};
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
     explanation::{Cause, Explanation, OrExplained, cannot_tell},
     matching::{first_mismatch, matching_devices},
     node_selection::eligible_nodes,
-    requests::Alternative,
+    requests::{Alternative, gpu_limits},
     search::{Candidates, Request, Rules, Search},
 };
 use crate::{catalog::Catalog, selector::Evaluator, snapshot::Snapshot};
@@ -45,6 +46,12 @@ pub(super) fn explain(case: &Case, snapshot: &Snapshot, unallocated: &[Vec<Alter
     let gave_up = || quote_scheduler(case, "there are too many ways to combine its devices");
     let fits = |rules| search.fits(rules).ok_or_else(gave_up);
     if fits(Rules::OtherClaims)? {
+        let matching = requests.iter().flatten().flat_map(|candidates| &candidates.devices);
+        if let Some(explanation) =
+            leftover_of_a_device_plugin(case, &matching.filter_map(|device| device.node).collect())
+        {
+            return Ok(explanation);
+        }
         return Ok(match &snapshot.claims {
             Ok(_) => quote_scheduler(case, "nothing about its GPUs stands in the way"),
             Err(denial) => quote_scheduler(case, &format!("its GPUs exist, and others may have them ({denial})")),
@@ -62,6 +69,17 @@ pub(super) fn explain(case: &Case, snapshot: &Snapshot, unallocated: &[Vec<Alter
     let wanted = requests.iter().flatten().flat_map(|candidates| candidates.devices.iter().copied());
     let message = format!("The devices that fit are taken, by {}", some_of(catalog.competitors_for(wanted)));
     Ok(Cause::AllTaken.says(message, "Wait for one of those to end, or add GPUs"))
+}
+
+/// Only if it is on every one of the nodes that have matching devices, since the pod could otherwise go elsewhere.
+fn leftover_of_a_device_plugin(case: &Case, with_devices: &BTreeSet<&str>) -> Option<Explanation> {
+    let limits = gpu_limits(case);
+    let is_asked = |leftover: &Leftover| limits.iter().any(|&(resource, _)| resource == leftover.resource);
+    let nodes = case.nodes.iter().flatten();
+    let nodes = nodes.filter(|node| node.metadata.name.as_deref().is_some_and(|name| with_devices.contains(name)));
+    let leftovers: Option<Vec<_>> = nodes.map(|node| left_over_resources(node).find(is_asked)).collect();
+    let problem = leftovers?.into_iter().next()?.problem;
+    Some(Cause::DriverNotReady.says(format!("The GPUs are free, but {}", problem.cause), problem.reason.cure()))
 }
 
 fn unmet_constraint(requests: &[Request]) -> Explanation {

@@ -1,10 +1,13 @@
 //! What only the API server can tell.
 
-use std::{collections::BTreeSet, env::consts::ARCH};
+use std::{collections::BTreeSet, env::consts::ARCH, path::Path};
 
 use gpudra_controller::{
-    ClaimSearch, DRIVER_PODS, NodeUsers, RequestError, bounded_request, detect_features, find_node_users, list_all,
+    ClaimSearch, DRIVER_PODS, NodeUsers, RequestError, bounded_request, detect_features, find_node_users,
+    left_over_resources, list_all,
 };
+use gpudra_host::Host;
+use gpudra_kubelet_plugin::drop_idle_limits;
 use gpudra_model::{Cluster, Dialect, Features, Inventory, Reason, SchedulerFault, Vendor, cause_chain};
 use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
@@ -47,18 +50,22 @@ pub(super) struct ApiView {
 
 impl ApiView {
     /// The error says why the cluster is out of sight.
-    pub(super) async fn gather(args: &ClusterArgs, node: &str) -> Reply<Self> {
+    pub(super) async fn gather(args: &ClusterArgs, node: &str, host: &Host, kubelet_dir: &Path) -> Reply<Self> {
         let client = cluster::connect(args).await.map_err(|error| match args.kubeconfig {
             Some(_) => cause_chain(error.as_ref()),
             None => "there is no kubeconfig, and this is not a pod".into(),
         })?;
         in_words(bounded_request("reach the API server", client.apiserver_version()).await)?;
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let mut users = in_words(find_node_users(&client, node, |_, _| false, ClaimSearch::OfPods).await);
+        if let Ok(users) = &mut users {
+            drop_idle_limits(users, &client, node, host, kubelet_dir).await;
+        }
         Ok(Self {
             node: in_words(bounded_request("get the node", Api::all(client.clone()).get(node)).await),
             features: in_words(detect_features(&client, node).await),
             denied: in_words(denied_rights(&client).await),
-            users: in_words(find_node_users(&client, node, |_, _| false, ClaimSearch::OfPods).await),
+            users,
             driver_pods: in_words(list_all(Api::all(client.clone()), on_node.clone().labels(DRIVER_PODS)).await),
             slices: in_words(list_all(Api::all(client), on_node).await),
         })
@@ -161,6 +168,11 @@ fn rivals<'a>(view: &'a ApiView, inventory: &Inventory) -> Result<Finding, &'a s
         if !is_ours && Dialect::of_driver(&spec.driver).and_then(Dialect::vendor).is_some_and(is_served) {
             found.insert(format!("the DRA driver {} publishes slices", spec.driver));
         }
+    }
+    if found.is_empty()
+        && let Some(leftover) = left_over_resources(view.node()?).find(|left| is_served(left.vendor))
+    {
+        return Ok(Finding::of(RIVALS, &leftover.problem));
     }
     if found.is_empty() {
         return Ok(Finding::ok(RIVALS, "no other plugin offers these GPUs"));

@@ -88,10 +88,10 @@ pub(crate) fn run(Sizes { samples, most_held, idle: idle_time }: Sizes) {
     println!("| API requests in {} idle seconds | {} | 0 |", idle_time.as_secs(), idle.requests);
 }
 
-/// The milliseconds until the first slice of a node that has no checkpoint yet.
+/// The milliseconds until the first slice of a node that has no checkpoint yet. They include its registration.
 fn start_a_new_node(api: &Api) -> f64 {
     let mut driver = nodes::dgx(Plan::Whole);
-    millis_until_a_new_slice(api, || driver.spawn())
+    millis_until_a_new_slice(api, || driver.start())
 }
 
 fn millis_until_a_new_slice(api: &Api, cause: impl FnOnce()) -> f64 {

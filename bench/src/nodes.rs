@@ -85,6 +85,7 @@ pub(crate) fn start_all(api: &Api, fleet: &mut [Driver]) -> f64 {
     let mut missing_slices_by_pool = BTreeMap::new();
     seconds(|| {
         fleet.iter_mut().for_each(Driver::spawn);
+        fleet.iter_mut().for_each(|driver| driver.register(&[]));
         while missing_slices_by_pool.len() < fleet.len() || missing_slices_by_pool.values().any(|&count| count > 0) {
             let added = changes.find(|change| change["type"] == "ADDED").unwrap();
             let pool = &added["object"]["spec"]["pool"];

@@ -154,6 +154,11 @@ impl Inventory {
             let cause = format!("the policy expects {expected} GPUs, and {working} work");
             self.problems.push(Problem::new(Reason::FewerGpusThanExpected, cause));
         }
-        self.nothing_works = working == 0 && (broken > 0 || expected > 0);
+        self.nothing_works = working == 0 && (broken > 0 || expected > 0 || self.has_unsupported_gpu());
+    }
+
+    /// Such a GPU belongs to none of the vendors, so it has no owner that would count it as broken.
+    fn has_unsupported_gpu(&self) -> bool {
+        self.problems.iter().any(|problem| problem.reason == Reason::UnsupportedGpu && problem.gpu.is_some())
     }
 }

@@ -113,7 +113,9 @@ fn mig_mps_time_slicing_and_a_fault_go_together_through_a_restart_and_a_reboot()
     assert_eq!(mig.nodes("main").iter().filter(|node| node.contains("caps")).count(), 2);
     let second_daemon = daemon();
     wait_until("the settings", || release.machine.status(), |status| set_up.iter().all(|line| status.contains(line)));
-    wait_until("a clean bill", || release.http("/readyz").1, |body| body == "ready\n");
+    // On 1.34, each GPU whose memory is pooled keeps its notice about the scheduler.
+    let is_clean = |body: &String| body.lines().filter(|line| !line.starts_with("SchedulerFault: ")).eq(["ready"]);
+    wait_until("a clean bill", || release.http("/readyz").1, is_clean);
 
     delete_workloads();
     wait_until("plain GPUs", || release.machine.status(), |status| status.matches(" plain\n").count() == 8);
@@ -190,9 +192,9 @@ fn a_limit_that_a_device_plugin_has_left_at_zero_is_named_and_its_cure_gives_the
         gpudra_tests::kubectl::patch(&format!("node {NODE} --subresource status"), &status).ok();
     };
     set_amount(json!("0"));
-    let pod = Pod::with_limit("limited", resource, None)
-        .pending()
-        .is_explained("DriverNotReady", &[resource, "kubectl patch node"]);
+    let pod = Pod::with_limit("limited", resource, None);
+    wait_until("a refusal", || pod.events(), |events| events.contains(&format!("Insufficient {resource}")));
+    let pod = pod.is_explained("DriverNotReady", &[resource, "kubectl patch node"]);
     assert_contains(&release.exec("doctor").stdout, &["ResourceLeftOver", resource]);
 
     set_amount(Value::Null);

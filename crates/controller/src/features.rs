@@ -16,7 +16,7 @@ pub async fn detect_features(client: &Client, node: &str) -> Result<Features, Re
     const ACTION: &str = "create resourceslices";
     let info = bounded_request("get the server's version", client.apiserver_version()).await?;
     let oldest = Features::default().version;
-    let version = Version::from_vendor(info.git_version.trim_start_matches('v')).unwrap_or(oldest);
+    let version = Version::from_kubernetes(&info.git_version).unwrap_or(oldest);
 
     let slice = slice_with_every_feature(node, version);
     let slice = slice.map_err(|error| RequestError::of_request(ACTION, kube::Error::SerdeError(error)))?;

@@ -17,7 +17,7 @@ pub struct Leftover<'a> {
 /// It takes the kubelet's version for the scheduler's.
 pub fn left_over_resources(node: &Node) -> impl Iterator<Item = Leftover<'_>> {
     let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
-    let version = info.and_then(|info| Version::from_vendor(info.kubelet_version.trim_start_matches('v')));
+    let version = info.and_then(|info| Version::from_kubernetes(&info.kubelet_version));
     let is_harmful = version.is_none_or(|version| version < HARMLESS_FROM);
     let name = node.metadata.name.as_deref().unwrap_or_default();
 

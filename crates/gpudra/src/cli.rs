@@ -251,7 +251,7 @@ fn object_name(text: &str, kind: &str) -> Result<String, String> {
 }
 
 fn version(text: &str) -> Result<Version, &'static str> {
-    Version::from_vendor(text.trim_start_matches('v')).ok_or("expected a version such as 1.35 or 1.36.3")
+    Version::from_kubernetes(text).ok_or("expected a version such as 1.35 or 1.36.3")
 }
 
 fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -22,6 +22,11 @@ impl Version {
         let patch = parts.next().unwrap_or("0").parse().ok()?;
         Some(Self::new(major, minor, patch))
     }
+
+    /// Reads a version as Kubernetes gives it, such as `v1.34.3-gke.1`.
+    pub fn from_kubernetes(text: &str) -> Option<Self> {
+        Self::from_vendor(text.trim_start_matches('v'))
+    }
 }
 
 impl fmt::Display for Version {

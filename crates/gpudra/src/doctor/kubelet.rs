@@ -47,7 +47,7 @@ pub(super) fn version(node: Result<&Node, &str>) -> Finding {
         Err(why) => return Finding::skipped(CHECK, why),
     };
     let text = info.map_or("", |info| &info.kubelet_version);
-    let flaw = match Version::from_vendor(text.trim_start_matches('v')) {
+    let flaw = match Version::from_kubernetes(text) {
         None => return Finding::skipped(CHECK, "the Node does not state it"),
         Some(version) if version >= OLDEST => return Finding::ok(CHECK, text),
         Some(version) if version.minor == OLDEST.minor => "stops starting GPU pods after 30 idle minutes",

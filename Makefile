@@ -68,6 +68,7 @@ test-api: ready-for-test
 	UP_TO=control-plane GATES=$(ALL_GATES) $(CLUSTER_TEST) --test api_all_gates -- --ignored --test-threads 3 $(ONLY)
 	UP_TO=api $(CLUSTER_TEST) --test api_restore -- --ignored $(ONLY)
 	UP_TO=control-plane $(CLUSTER_TEST) --test api_upgrade -- --ignored $(ONLY)
+	UP_TO=control-plane $(CLUSTER_TEST) --test api_gates -- --ignored $(ONLY)
 
 test-e2e: ready-for-test
 	$(CLUSTER_TEST) --test chart -- --ignored --test-threads 1 $(ONLY)

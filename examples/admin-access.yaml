@@ -1,4 +1,4 @@
-# A monitoring pod that sees every whole GPU of its node, also those in use, and takes none away.
+# A monitoring pod that sees every GPU of its node, also those that are in use or sick, and takes none away.
 # Only a namespace with this label may ask for that.
 apiVersion: v1
 kind: Namespace
@@ -24,7 +24,7 @@ spec:
       requests:
         - name: gpus
           exactly:
-            deviceClassName: gpu.gpudra.dev
+            deviceClassName: admin.gpudra.dev
             allocationMode: All
             adminAccess: true
 ---

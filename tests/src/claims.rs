@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::kubectl::kubectl;
+
 /// A claim's `spec.devices` for one device of `class`, which `condition` may narrow. In it, `gpu` is the attributes.
 pub fn one_of(class: &str, condition: &str) -> Value {
     let condition = if condition.is_empty() { "true" } else { condition };
@@ -15,4 +17,16 @@ pub fn one_of(class: &str, condition: &str) -> Value {
 pub fn sharing(options: &Value) -> Value {
     let parameters = json!({"apiVersion": "gpudra.dev/v1", "kind": "GpuConfig", "sharing": options});
     json!({"opaque": {"driver": "gpudra.dev", "parameters": parameters}})
+}
+
+/// A claim's `spec.devices` for devices of `class`. `fields` are further ones of the request, such as `count`.
+pub fn request_of(class: &str, fields: &Value) -> Value {
+    let mut exactly = fields.clone();
+    exactly["deviceClassName"] = json!(class);
+    json!({"requests": [{"name": "gpu", "exactly": exactly}]})
+}
+
+/// Lets the claims of the namespace `default` ask for admin access.
+pub fn allow_admin_access() {
+    kubectl("label namespace default --overwrite resource.kubernetes.io/admin-access=true").ok();
 }

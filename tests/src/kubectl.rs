@@ -25,14 +25,17 @@ pub fn patch(target: &str, patch: &Value) -> Output {
     run(tool("kubectl").arg("patch").args(target.split(' ')).args(["--type", kind, "-p", &patch.to_string()]), "")
 }
 
+/// Without those of the admin pool.
 pub fn slices(node: &str) -> Vec<Value> {
-    items(&get(&format!("resourceslices --field-selector spec.nodeName={node}"))["items"]).cloned().collect()
+    let selector = format!("spec.nodeName={node},spec.driver!=admin.gpudra.dev");
+    items(&get(&format!("resourceslices --field-selector {selector}"))["items"]).cloned().collect()
 }
 
-/// The node's devices by name.
+/// The node's GPUs, partitions and shares by name.
 pub fn published(node: &str) -> BTreeMap<String, Value> {
     let slices = slices(node);
     let devices = slices.iter().flat_map(|slice| items(&slice["spec"]["devices"]));
+    let devices = devices.filter(|device| !text(&device["name"]).starts_with("spacer-"));
     devices.map(|device| (text(&device["name"]).to_owned(), device.clone())).collect()
 }
 

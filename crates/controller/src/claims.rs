@@ -1,10 +1,10 @@
 //! What an allocated claim has, and for whom.
 
-use gpudra_model::Dialect;
+use gpudra_model::{Dialect, Pool};
 use k8s_openapi::api::resource::v1::{DeviceRequestAllocationResult, ResourceClaim};
 use kube::ResourceExt;
 
-use crate::slices::pool_name;
+use crate::slices::name_of_pool;
 
 /// One result for each device that the claim was given. A claim that is not allocated has none.
 pub fn results_of(claim: &ResourceClaim) -> impl Iterator<Item = &DeviceRequestAllocationResult> {
@@ -13,20 +13,32 @@ pub fn results_of(claim: &ResourceClaim) -> impl Iterator<Item = &DeviceRequestA
     results.unwrap_or_default().iter()
 }
 
-/// The pods that an allocated claim is reserved for, as `namespace/name`.
+/// The pods that an allocated claim is reserved for, as `namespace/name`. Anything else that it is reserved for,
+/// such as a PodGroup, comes as `namespace/resource/name`.
 pub fn pods_of(claim: &ResourceClaim) -> impl Iterator<Item = String> {
     let namespace = claim.namespace().unwrap_or_default();
-    let pods = claim.status.iter().flat_map(|status| status.reserved_for.iter().flatten());
-    pods.map(move |pod| format!("{namespace}/{}", pod.name))
+    let users = claim.status.iter().flat_map(|status| status.reserved_for.iter().flatten());
+    users.map(move |user| match user.resource.as_str() {
+        "pods" => format!("{namespace}/{}", user.name),
+        resource => format!("{namespace}/{resource}/{}", user.name),
+    })
 }
 
-/// The results in `claim` that are from one of gpudra's pools on `node`, each with its dialect.
+/// The results in `claim` that are from one of gpudra's pools of GPUs on `node`, each with its dialect.
 pub fn results_on<'a>(
     node: &'a str,
     claim: &'a ResourceClaim,
 ) -> impl Iterator<Item = (Dialect, &'a DeviceRequestAllocationResult)> {
+    results_in_pools(node, claim).filter_map(|(pool, result)| Some((pool.dialect()?, result)))
+}
+
+/// The results in `claim` that are from any of gpudra's pools on `node`, each with its pool.
+pub fn results_in_pools<'a>(
+    node: &'a str,
+    claim: &'a ResourceClaim,
+) -> impl Iterator<Item = (Pool, &'a DeviceRequestAllocationResult)> {
     results_of(claim).filter_map(move |result| {
-        let dialect = Dialect::of_driver(&result.driver)?;
-        (result.pool == pool_name(node, dialect)).then_some((dialect, result))
+        let pool = Pool::of_driver(&result.driver)?;
+        (result.pool == name_of_pool(node, pool)).then_some((pool, result))
     })
 }

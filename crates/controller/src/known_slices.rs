@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use gpudra_model::Dialect;
+use gpudra_model::Pool;
 use k8s_openapi::api::resource::v1::ResourceSlice;
 use kube::{ResourceExt, runtime::watcher::Event};
 
@@ -76,13 +76,18 @@ impl KnownSlices {
         stored.metadata.resource_version != slice.metadata.resource_version && !is_older(slice, stored)
     }
 
+    pub(crate) fn of_driver(&self, driver: &str) -> SlicesByName {
+        let theirs = self.current.iter().flatten().filter(|(_, slice)| slice.spec.driver == driver);
+        theirs.map(|(name, slice)| (name.clone(), slice.clone())).collect()
+    }
+
     fn stored(&self, slice: &ResourceSlice) -> Option<&ResourceSlice> {
         self.current.as_ref()?.get(&slice.name_any())
     }
 }
 
 fn is_of_gpus(slice: &ResourceSlice) -> bool {
-    Dialect::of_driver(&slice.spec.driver).is_some()
+    Pool::of_driver(&slice.spec.driver).is_some()
 }
 
 /// False if a resource version is not a number, as the API allows.

@@ -1,5 +1,6 @@
 //! gpudra's dealings with the API server about its node: ResourceSlices, Events, labels, claims, and what the cluster serves.
 
+mod admin_pool;
 mod claims;
 mod cluster;
 mod deprecated;
@@ -21,9 +22,10 @@ mod request;
 mod retry;
 mod servable;
 mod slices;
+mod spacers;
 mod writes;
 
-pub use claims::{pods_of, results_of, results_on};
+pub use claims::{pods_of, results_in_pools, results_of, results_on};
 pub use cluster::ClusterWatch;
 #[allow(deprecated)]
 pub use deprecated::{node_users, probe_features, problem_in, request};
@@ -38,7 +40,8 @@ pub use problem_event::ProblemEvent;
 pub use problem_report::ProblemReport;
 pub use publisher::Publisher;
 pub use request::{RequestError, bounded_request};
-pub use slices::{empty_slice, own_devices, pool_name, resource_slices};
+pub use slices::{empty_slice, name_of_pool, own_devices, pool_name, resource_slices};
+pub use spacers::is_spacer;
 
 /// The label selector that finds the chart's driver pods.
 pub const DRIVER_PODS: &str = "app.kubernetes.io/name=gpudra";

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use gpudra_model::{Counters, Device, Dialect, Inventory, Version};
 
-const MAX_DEVICES: usize = 128;
+pub(crate) const MAX_DEVICES: usize = 128;
 const MAX_DEVICES_WITH_TAINTS_OR_COUNTERS: usize = 64;
 const MAX_COUNTER_SETS: usize = 8;
 const MAX_COUNTERS_IN_1_34: usize = 32;

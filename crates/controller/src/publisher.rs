@@ -1,9 +1,13 @@
 //! Keeps the API server's slices for one node equal to the inventory.
 
-use std::{collections::BTreeSet, pin::pin, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    pin::pin,
+    sync::Arc,
+};
 
 use futures_util::StreamExt;
-use gpudra_model::{Cluster, Dialect, Inventory, Problem, Reason, Vendor, cause_chain};
+use gpudra_model::{Cluster, Inventory, Pool, Problem, Reason, Vendor, cause_chain};
 use k8s_openapi::{api::resource::v1::ResourceSlice, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{
     Api, Client, ResourceExt,
@@ -23,7 +27,7 @@ use crate::{
     request::{RequestError, bounded_request},
     retry::Backoff,
     servable::{objection_to_taking_over, withhold_unregistered},
-    slices::{give_same_slices, resource_slices},
+    slices::{admin_slices, give_same_slices, own_pool, resource_slices},
     writes::{SlicesByName, Write, in_sync, is_one_write_away, newest_generation, writes_for},
 };
 
@@ -34,8 +38,9 @@ pub struct Publisher {
     redetect_features: Arc<Notify>,
     relist: watch::Sender<()>,
     dialects: BTreeSet<Vendor>,
-    /// The driver names that the kubelet has registered.
-    registered: watch::Receiver<BTreeSet<Dialect>>,
+    has_admin_pool: bool,
+    /// The pools whose driver names the kubelet has registered.
+    registered: watch::Receiver<BTreeSet<Pool>>,
     /// The last round has left out a pool for want of that.
     awaits_kubelet: bool,
     known: KnownSlices,
@@ -44,9 +49,7 @@ pub struct Publisher {
     /// What the last complete update asked for, and what the server made of it. Without this record, a server that
     /// rewrites a field would cause an update in every round.
     last_update: Option<(Vec<ResourceSlice>, SlicesByName)>,
-    generation: i64,
-    /// An update that was interrupted, and its generation. To begin it again would burden a server that is slow.
-    unfinished_update: Option<(Vec<ResourceSlice>, i64)>,
+    progress: BTreeMap<Pool, Progress>,
     /// What a dry run has shown to be acceptable, while another instance does the writing.
     last_dry_run: Option<Vec<ResourceSlice>>,
     published: watch::Sender<Option<Arc<Inventory>>>,
@@ -55,12 +58,20 @@ pub struct Publisher {
     problems: watch::Sender<Vec<Problem>>,
 }
 
+/// How far the writing of one pool has come.
+#[derive(Default)]
+struct Progress {
+    generation: i64,
+    /// An update that was interrupted, and its generation. To begin it again would burden a server that is slow.
+    unfinished_update: Option<(Vec<ResourceSlice>, i64)>,
+}
+
 /// Everything that decides what a round has to do, apart from the server's slices.
 struct Goal {
     inventory: Arc<Inventory>,
     node_uid: String,
     is_leading: bool,
-    registered: BTreeSet<Dialect>,
+    registered: BTreeSet<Pool>,
 }
 
 impl Goal {
@@ -81,13 +92,13 @@ impl Publisher {
             redetect_features: Arc::clone(&cluster.redetect_features),
             relist: cluster.relist.clone(),
             dialects,
-            registered: watch::channel(Dialect::ALL.into()).1,
+            has_admin_pool: false,
+            registered: watch::channel(Pool::all().collect()).1,
             awaits_kubelet: false,
             known: KnownSlices::default(),
             achieved: None,
             last_update: None,
-            generation: 0,
-            unfinished_update: None,
+            progress: BTreeMap::new(),
             last_dry_run: None,
             published: watch::Sender::default(),
             overlap: watch::Sender::default(),
@@ -97,8 +108,12 @@ impl Publisher {
     }
 
     /// Has a new pool wait until its driver name is among those that the kubelet has `registered`.
-    pub fn waiting_for(self, registered: watch::Receiver<BTreeSet<Dialect>>) -> Self {
+    pub fn waiting_for(self, registered: watch::Receiver<BTreeSet<Pool>>) -> Self {
         Self { registered, ..self }
+    }
+
+    pub fn with_admin_pool(self) -> Self {
+        Self { has_admin_pool: true, ..self }
     }
 
     /// While another instance leads: whether the API server would accept this one's slices, and it reaches every GPU
@@ -231,6 +246,9 @@ impl Publisher {
             block_owner_deletion: None,
         };
         let mut slices = resource_slices(&self.node, &goal.inventory);
+        if self.has_admin_pool {
+            slices.extend(admin_slices(&self.node, &goal.inventory));
+        }
         for slice in &mut slices {
             slice.owner_references_mut().push(owner.clone());
         }
@@ -239,38 +257,54 @@ impl Publisher {
 
     async fn update(&mut self, want: Vec<ResourceSlice>) -> Result<(), RequestError> {
         let Some(have) = self.known.get() else { return Ok(()) };
-        self.generation = self.generation.max(newest_generation(have));
-        let unfinished = self.unfinished_update.take();
-        let is_as_last_written = self.last_update.as_ref().is_some_and(|(asked, got)| *asked == want && got == have);
-        if is_as_last_written || in_sync(have, &want) {
+        if self.last_update.as_ref().is_some_and(|(asked, got)| *asked == want && got == have) {
             return Ok(());
         }
-        let is_resuming = unfinished.is_some_and(|(begun, generation)| begun == want && generation == self.generation);
-        if is_one_write_away(have, &want) {
-            self.generation = newest_generation(have);
-        } else if !is_resuming {
-            self.generation = self.generation.saturating_add(1);
+        let mut has_written = false;
+        for pool in Pool::all() {
+            let of_pool = want.iter().filter(|slice| own_pool(slice) == Some(pool));
+            has_written |= self.update_pool(pool, of_pool.cloned().collect()).await?;
         }
+        if has_written {
+            self.last_update = Some((want, self.known.get().cloned().unwrap_or_default()));
+        }
+        Ok(())
+    }
 
-        for write in writes_for(have, &want, self.generation) {
+    /// Each pool has its own generation, so a change to one rewrites no other. Gives whether there was one.
+    async fn update_pool(&mut self, pool: Pool, want: Vec<ResourceSlice>) -> Result<bool, RequestError> {
+        let have = self.known.of_driver(pool.driver_name());
+        let progress = self.progress.entry(pool).or_default();
+        progress.generation = progress.generation.max(newest_generation(&have));
+        let unfinished = progress.unfinished_update.take();
+        if in_sync(&have, &want) {
+            return Ok(false);
+        }
+        let is_resuming = unfinished.is_some_and(|(begun, at)| begun == want && at == progress.generation);
+        if is_one_write_away(&have, &want) {
+            progress.generation = newest_generation(&have);
+        } else if !is_resuming {
+            progress.generation = progress.generation.saturating_add(1);
+        }
+        let generation = progress.generation;
+
+        for write in writes_for(&have, &want, generation) {
             if let Err(error) = self.carry_out(write).await {
                 if error.is_not_found() || error.is_conflict() {
                     // The server has something else than the watch has shown.
                     self.relist.send_replace(());
                 }
-                self.unfinished_update = Some((want, self.generation));
+                self.progress.insert(pool, Progress { generation, unfinished_update: Some((want, generation)) });
                 return Err(error);
             }
         }
 
-        let written = self.known.get().cloned().unwrap_or_default();
-        if !in_sync(&written, &want) {
+        if !in_sync(&self.known.of_driver(pool.driver_name()), &want) {
             // The server has dropped a field, as it does when a gate has been turned off.
             self.redetect_features.notify_one();
         }
-        tracing::info!(slices = want.len(), generation = self.generation, "published slices");
-        self.last_update = Some((want, written));
-        Ok(())
+        tracing::info!(driver = pool.driver_name(), slices = want.len(), generation, "published slices");
+        Ok(true)
     }
 
     async fn carry_out(&mut self, write: Write) -> Result<(), RequestError> {

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use gpudra_model::{Dialect, Health, Inventory, PciAddress, Problem, Reason};
+use gpudra_model::{Health, Inventory, PciAddress, Pool, Problem, Reason};
 use k8s_openapi::api::resource::v1::ResourceSlice;
 
-use crate::{slices::own_devices, writes::SlicesByName};
+use crate::{
+    slices::{own_devices, own_pool},
+    writes::SlicesByName,
+};
 
 /// Takes out of `want` each new pool whose driver name the kubelet has not registered. Gives whether there was one.
 ///
@@ -14,12 +17,12 @@ use crate::{slices::own_devices, writes::SlicesByName};
 pub(crate) fn withhold_unregistered(
     want: &mut Vec<ResourceSlice>,
     have: &SlicesByName,
-    registered: &BTreeSet<Dialect>,
+    registered: &BTreeSet<Pool>,
 ) -> bool {
-    let existing: BTreeSet<_> = have.values().filter_map(dialect_of).collect();
-    let may_publish = |dialect| registered.contains(&dialect) || existing.contains(&dialect);
+    let existing: BTreeSet<_> = have.values().filter_map(own_pool).collect();
+    let may_publish = |pool| registered.contains(&pool) || existing.contains(&pool);
     let wanted = want.len();
-    want.retain(|slice| dialect_of(slice).is_some_and(may_publish));
+    want.retain(|slice| own_pool(slice).is_some_and(may_publish));
     want.len() < wanted
 }
 
@@ -43,8 +46,4 @@ pub(crate) fn objection_to_taking_over(have: &SlicesByName, inventory: &Inventor
 /// A GPU that is sick, ignored or released does not count, because it is so for both instances.
 fn is_out_of_reach(inventory: &Inventory, gpu: PciAddress) -> bool {
     inventory.view(gpu).is_some_and(|view| matches!(view.health, Health::Unknown(_)) && !view.state.is_given_away())
-}
-
-fn dialect_of(slice: &ResourceSlice) -> Option<Dialect> {
-    Dialect::of_pool(&slice.spec.driver, &slice.spec.pool.name)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpudra_model::{Counters, Device, Dialect, Inventory, Quantity, Share, Surface, Taint, Value};
+use gpudra_model::{Counters, Device, Dialect, Inventory, Pool, Quantity, Share, Surface, Taint, Value};
 use k8s_openapi::{
     api::resource::v1::{
         self as api, CapacityRequestPolicy, CapacityRequestPolicyRange, ResourcePool, ResourceSlice, ResourceSliceSpec,
@@ -11,73 +11,101 @@ use k8s_openapi::{
 };
 use kube::api::ObjectMeta;
 
-use crate::packing::{Contents, pack};
+use crate::{
+    admin_pool::admin_devices,
+    packing::{Contents, MAX_DEVICES, pack},
+    spacers::{add_spacers, is_spacer},
+};
 
 /// Leaves room for what is added to a node's name within the API's 253 characters.
 const MAX_NODE_PART: usize = 230;
 
-/// The node's pool in one dialect. Some schedulers cache by pool name alone, so it must differ from other drivers' pools.
+/// The name of the node's pool of GPUs in one dialect.
 pub fn pool_name(node: &str, dialect: Dialect) -> String {
-    format!("{}/{}", shortened(node), dialect.tag())
+    name_of_pool(node, dialect.into())
 }
 
-/// The slices of `node`, at generation 1. A node without devices has none.
+/// Some schedulers cache by pool name alone, so it must differ from that of every other pool and driver.
+pub fn name_of_pool(node: &str, pool: Pool) -> String {
+    format!("{}/{}", shortened(node), pool.tag())
+}
+
+/// The slices of the GPUs of `node`, at generation 1. A node without devices has none.
 ///
 /// Names are fixed, so two writers collide instead of publishing a device twice. They start with the index because the
 /// scheduler takes slices in the order of their names.
 pub fn resource_slices(node: &str, inventory: &Inventory) -> Vec<ResourceSlice> {
     let mut slices = Vec::new();
     for dialect in Dialect::ALL {
-        let pool = pack(inventory, dialect);
-        for (index, contents) in pool.iter().enumerate() {
-            slices.push(slice(node, dialect, index, pool.len(), contents));
-        }
+        let mut specs: Vec<_> = pack(inventory, dialect).iter().map(spec_with).collect();
+        let mut device_lists: Vec<_> = specs.iter_mut().filter_map(|spec| spec.devices.as_mut()).collect();
+        add_spacers(&mut device_lists, &inventory.features.unwrap_or_default());
+        slices.extend(pool_of(node, dialect.into(), specs));
     }
     slices
+}
+
+pub(crate) fn admin_slices(node: &str, inventory: &Inventory) -> Vec<ResourceSlice> {
+    let spec = |devices: &[api::Device]| ResourceSliceSpec { devices: Some(devices.to_vec()), ..Default::default() };
+    pool_of(node, Pool::Admin, admin_devices(inventory).chunks(MAX_DEVICES).map(spec).collect())
 }
 
 /// Whether two inventories give the same slices. To compare them costs far less than to build the slices.
 pub(crate) fn give_same_slices(one: &Inventory, other: &Inventory) -> bool {
     one.features == other.features
         && one.counter_sets == other.counter_sets
+        && admin_devices(one) == admin_devices(other)
         && one.offered().count() == other.offered().count()
         && one.offered().zip(other.offered()).all(|(one, other)| is_published_alike(one, other))
 }
 
-/// The devices in those of `slices` that gpudra has published, in any dialect.
+/// The GPUs, partitions and shares in those of `slices` that gpudra has published, in any dialect.
 pub fn own_devices<'a>(slices: impl IntoIterator<Item = &'a ResourceSlice>) -> impl Iterator<Item = &'a api::Device> {
-    slices.into_iter().filter(|slice| is_own(slice)).flat_map(|slice| slice.spec.devices.iter().flatten())
+    let of_gpus = slices.into_iter().filter(|slice| matches!(own_pool(slice), Some(Pool::Gpus(_))));
+    of_gpus.flat_map(|slice| slice.spec.devices.iter().flatten()).filter(|device| !is_spacer(device))
 }
 
 /// The driver name does not tell, because a dialect has that of the vendor's own driver.
-pub(crate) fn is_own(slice: &ResourceSlice) -> bool {
-    Dialect::of_pool(&slice.spec.driver, &slice.spec.pool.name).is_some()
+pub(crate) fn own_pool(slice: &ResourceSlice) -> Option<Pool> {
+    Pool::of(&slice.spec.driver, &slice.spec.pool.name)
 }
 
 pub fn empty_slice(node: &str) -> ResourceSlice {
-    slice(node, Dialect::Native, 0, 1, &Contents::default())
+    slice(node, Dialect::Native.into(), 0, 1, ResourceSliceSpec::default())
 }
 
-fn slice(node: &str, dialect: Dialect, index: usize, count: usize, contents: &Contents) -> ResourceSlice {
+fn spec_with(contents: &Contents) -> ResourceSliceSpec {
     let devices = contents.devices.iter().copied().map(api_device);
     let counter_sets = contents.counter_sets.iter().map(|&(name, set)| counter_set(name, set));
+    ResourceSliceSpec {
+        devices: unless_empty(devices),
+        shared_counters: unless_empty(counter_sets),
+        ..Default::default()
+    }
+}
+
+/// One slice for each of `contents`, of which only the devices and counters are filled in.
+fn pool_of(node: &str, pool: Pool, contents: Vec<ResourceSliceSpec>) -> Vec<ResourceSlice> {
+    let count = contents.len();
+    contents.into_iter().enumerate().map(|(index, contents)| slice(node, pool, index, count, contents)).collect()
+}
+
+fn slice(node: &str, pool: Pool, index: usize, count: usize, contents: ResourceSliceSpec) -> ResourceSlice {
     ResourceSlice {
-        metadata: ObjectMeta { name: Some(slice_name(node, dialect, index)), ..Default::default() },
+        metadata: ObjectMeta { name: Some(slice_name(node, pool, index)), ..Default::default() },
         spec: ResourceSliceSpec {
-            driver: dialect.driver_name().into(),
+            driver: pool.driver_name().into(),
             node_name: Some(node.into()),
-            pool: ResourcePool { name: pool_name(node, dialect), generation: 1, resource_slice_count: count as i64 },
-            devices: unless_empty(devices),
-            shared_counters: unless_empty(counter_sets),
-            ..Default::default()
+            pool: ResourcePool { name: name_of_pool(node, pool), generation: 1, resource_slice_count: count as i64 },
+            ..contents
         },
     }
 }
 
-fn slice_name(node: &str, dialect: Dialect, index: usize) -> String {
+fn slice_name(node: &str, pool: Pool, index: usize) -> String {
     // With dashes, node `a` in the dialect `gpudra-nvidia` would get the names of the native node `nvidia-a`.
-    let separator = if dialect.is_native() { '-' } else { '.' };
-    format!("{index:03}{separator}{}{separator}{}", dialect.tag(), shortened(node))
+    let separator = if pool == Pool::Gpus(Dialect::Native) { '-' } else { '.' };
+    format!("{index:03}{separator}{}{separator}{}", pool.tag(), shortened(node))
 }
 
 /// The API server drops an empty list, which would then never compare equal.

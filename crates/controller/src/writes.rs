@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::resource::v1::{ResourceSlice, ResourceSliceSpec};
 use kube::ResourceExt;
 
-use crate::slices::{is_own, own_devices};
+use crate::slices::{own_devices, own_pool};
 
 pub(crate) type SlicesByName = BTreeMap<String, ResourceSlice>;
 
@@ -87,7 +87,7 @@ pub(crate) fn newest_generation(slices: &SlicesByName) -> i64 {
 }
 
 fn ours(slices: &SlicesByName) -> impl Iterator<Item = &ResourceSlice> {
-    slices.values().filter(|slice| is_own(slice))
+    slices.values().filter(|slice| own_pool(slice).is_some())
 }
 
 /// `spec` without what the API server adds to it.

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use gpudra_controller::{pods_of, results_of};
+use gpudra_controller::{is_spacer, pods_of, results_of};
 use gpudra_model::{Dialect, Quantity};
 use k8s_openapi::{
-    api::resource::v1::{Device, ResourceClaim, ResourceSlice, ResourceSliceSpec},
+    api::resource::v1::{Device, DeviceAttribute, ResourceClaim, ResourceSlice, ResourceSliceSpec},
     apimachinery::pkg::api::resource::Quantity as ApiQuantity,
 };
 
@@ -32,10 +32,13 @@ pub(crate) struct PublishedDevice<'a> {
     /// `None` for a device of another driver that several nodes can reach.
     pub(crate) node: Option<&'a str>,
     pub(crate) driver: &'a str,
+    pub(crate) pool: &'a str,
     pub(crate) spec: &'a Device,
     pub(crate) is_ours: bool,
     /// Whether one claim has it to itself.
     pub(crate) is_taken: bool,
+    /// If its slice ends in spacers: how many devices come before them. It can be no later one of a request's devices.
+    pub(crate) before_spacers: Option<usize>,
     itself: Stock,
     /// Empty unless several claims may share the device.
     capacities: Vec<(&'a String, Stock)>,
@@ -78,9 +81,12 @@ impl<'a> Catalog<'a> {
 
         let mut index_by_name = HashMap::new();
         for slice in slices {
-            for device in slice.devices.iter().flatten() {
+            let devices = slice.devices.as_deref().unwrap_or_default();
+            let is_ours = Dialect::of_pool(&slice.driver, &slice.pool.name).is_some();
+            let before_spacers = devices.iter().position(|device| is_ours && is_spacer(device));
+            for device in &devices[..before_spacers.unwrap_or(devices.len())] {
                 index_by_name.insert((&slice.driver, &slice.pool.name, &device.name), catalog.devices.len());
-                catalog.add_device(slice, device, &counters);
+                catalog.add_device(slice, device, before_spacers, &counters);
             }
         }
         for claim in snapshot.claims.iter().flatten() {
@@ -110,7 +116,13 @@ impl<'a> Catalog<'a> {
         stocks
     }
 
-    fn add_device(&mut self, slice: &'a ResourceSliceSpec, spec: &'a Device, counter_stocks: &CounterStocks<'a>) {
+    fn add_device(
+        &mut self,
+        slice: &'a ResourceSliceSpec,
+        spec: &'a Device,
+        before_spacers: Option<usize>,
+        counter_stocks: &CounterStocks<'a>,
+    ) {
         let is_shared = spec.allow_multiple_allocations == Some(true);
         let itself = self.add_stock(if is_shared { u64::MAX } else { 1 });
         let mut capacities = Vec::new();
@@ -130,9 +142,11 @@ impl<'a> Catalog<'a> {
         self.devices.push(PublishedDevice {
             node: slice.node_name.as_deref(),
             driver: &slice.driver,
+            pool: &slice.pool.name,
             spec,
             is_ours: Dialect::of_pool(&slice.driver, &slice.pool.name).is_some(),
             is_taken: false,
+            before_spacers,
             itself,
             capacities,
             counters,
@@ -165,6 +179,15 @@ impl<'a> Catalog<'a> {
         device.stocks().all(|stock| after.of(stock) <= self.totals[stock.0]).then_some(after)
     }
 
+    /// The same for admin access, as the scheduler counts it: it takes no device and no capacity, but draws on counters.
+    pub(crate) fn take_counters(&self, used: &Used, device: &PublishedDevice) -> Option<Used> {
+        let mut after = used.clone();
+        for &(stock, drawn) in &device.counters {
+            after.add(stock, drawn);
+        }
+        device.counters.iter().all(|&(stock, _)| after.of(stock) <= self.totals[stock.0]).then_some(after)
+    }
+
     /// Who has one of `wanted`, or a device that draws on the same counters.
     pub(crate) fn competitors_for(&self, wanted: impl Iterator<Item = &'a PublishedDevice<'a>>) -> BTreeSet<String> {
         let needed: BTreeSet<_> = wanted.flat_map(PublishedDevice::stocks).collect();
@@ -191,6 +214,13 @@ impl PublishedDevice<'_> {
         let asked = asked.and_then(|asked| asked.get(name));
         let default = capacity.request_policy.as_ref().and_then(|policy| policy.default.as_ref());
         Some(amount(asked.or(default).unwrap_or(&capacity.value)))
+    }
+
+    /// The names of the attributes whose values are of a kind that came after Kubernetes 1.34, such as lists.
+    pub(crate) fn unreadable_attributes(&self) -> impl Iterator<Item = &str> {
+        let unreadable =
+            self.spec.attributes.iter().flatten().filter(|(_, value)| **value == DeviceAttribute::default());
+        unreadable.map(|(name, _)| name.rsplit_once('/').map_or(name.as_str(), |(_, name)| name))
     }
 
     /// `name` may have a domain. The driver's own is implied.
@@ -226,7 +256,7 @@ impl Used {
 }
 
 /// The scheduler looks only at each pool's newest generation.
-fn newest_slices(slices: &[ResourceSlice]) -> Vec<&ResourceSliceSpec> {
+pub(crate) fn newest_slices(slices: &[ResourceSlice]) -> Vec<&ResourceSliceSpec> {
     let specs = || slices.iter().map(|slice| &slice.spec);
     let mut newest = HashMap::<_, i64>::new();
     for spec in specs() {

@@ -14,5 +14,5 @@ pub use self::{
     snapshot::Snapshot,
     status::{GpuStatus, NodeStatus, Part, status},
     taint_rules::TaintRule,
-    why::{Case, Cause, Explanation, why},
+    why::{Case, Cause, Explanation, why, why_on_version},
 };

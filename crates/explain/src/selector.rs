@@ -21,6 +21,8 @@ pub(crate) struct Evaluator {
 
 pub(crate) struct Selector {
     tree: IdedExpr,
+    /// Its words, among which are the names of the attributes that it reads.
+    words: BTreeSet<String>,
     /// The domains that it may read. The scheduler answers with an empty map for one that a device lacks.
     domains: BTreeSet<String>,
 }
@@ -32,6 +34,8 @@ pub(crate) enum SelectorError {
     MissingKey(String),
     #[error("{}", .0.errors.first().map_or("", |error| &error.msg))]
     Syntax(#[source] ParseErrors),
+    #[error("the attribute {0} is of a kind that gpudra cannot read, such as a list")]
+    Unreadable(String),
     #[error("it is neither true nor false")]
     NotBoolean,
     #[error(transparent)]
@@ -43,7 +47,8 @@ impl Selector {
         let parser = Parser::new().enable_optional_syntax(true);
         let tree = parser.parse(&source::portable(expression)).map_err(SelectorError::Syntax)?;
         let domains = expression.split(['"', '\'']).filter(|text| text.contains('.')).map(Into::into).collect();
-        Ok(Self { tree, domains })
+        let words = expression.split(|c: char| !c.is_alphanumeric() && c != '_').map(Into::into).collect();
+        Ok(Self { tree, words, domains })
     }
 }
 
@@ -53,6 +58,9 @@ impl Evaluator {
     }
 
     pub(crate) fn matches(&mut self, selector: &Selector, device: &PublishedDevice) -> Result<bool, SelectorError> {
+        if let Some(name) = device.unreadable_attributes().find(|name| selector.words.contains(*name)) {
+            return Err(SelectorError::Unreadable(name.into()));
+        }
         let variable = self.device_variable(device, &selector.domains);
         let mut scope = self.context.new_inner_scope();
         scope.add_variable_from_value("device", variable);

@@ -8,9 +8,14 @@ mod matching;
 mod node_selection;
 mod pending;
 mod placed;
+mod pools;
 mod requests;
+mod scheduler_faults;
 mod search;
+#[cfg(test)]
+mod tests;
 
+use gpudra_model::Version;
 use k8s_openapi::api::resource::v1::ResourceClaim;
 
 use self::explanation::{OrExplained, cannot_tell};
@@ -21,16 +26,21 @@ pub use self::{
 use crate::snapshot::Snapshot;
 
 pub fn why(case: &Case, snapshot: &Snapshot) -> Explanation {
-    match explain(case, snapshot) {
+    why_on_version(case, snapshot, None)
+}
+
+/// With the `version` of Kubernetes, it can also name the faults that only some schedulers have.
+pub fn why_on_version(case: &Case, snapshot: &Snapshot, version: Option<Version>) -> Explanation {
+    match explain(case, snapshot, version) {
         Ok(explanation) | Err(explanation) => explanation,
     }
 }
 
-fn explain(case: &Case, snapshot: &Snapshot) -> OrExplained<Explanation> {
+fn explain(case: &Case, snapshot: &Snapshot, version: Option<Version>) -> OrExplained<Explanation> {
     let claims = claims_of(case)?;
     match case.node() {
         Some(node) => Ok(placed::explain(case, snapshot, node, &claims)),
-        None => pending::explain(case, snapshot, &requests::unallocated(case, &claims)?),
+        None => pending::explain(case, snapshot, &requests::unallocated(case, &claims)?, version),
     }
 }
 

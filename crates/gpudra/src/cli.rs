@@ -70,6 +70,9 @@ pub(crate) struct RunArgs {
     /// Label the Node as NVIDIA's GPU Feature Discovery and AMD's labeller do
     #[arg(long, env = "GPUDRA_NODE_LABELS")]
     pub(crate) node_labels: bool,
+    /// Also publish each GPU under the driver name admin.gpudra.dev, for claims with admin access
+    #[arg(long, env = "GPUDRA_ADMIN_POOL")]
+    pub(crate) admin_pool: bool,
     /// One of error, warn, info and debug
     #[arg(long, env = "GPUDRA_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub(crate) log_level: LevelFilter,

@@ -2,6 +2,7 @@
 
 mod api;
 mod bundle;
+mod classes;
 mod daemon;
 mod finding;
 mod gpus;

@@ -54,8 +54,12 @@ async fn serve(args: RunArgs) -> Result<()> {
     // The kubelet's side.
     let mut registry = Registry::with_prefix("gpudra");
     let links = Links::new(client, node.clone(), node.inventory(), &publisher, leading.clone());
-    let plugin = Plugin::with_owners(plugin_settings(&args)?, links, &mut registry);
-    let publisher = publisher.waiting_for(plugin.registered());
+    let mut plugin = Plugin::with_owners(plugin_settings(&args)?, links, &mut registry);
+    let mut publisher = publisher.waiting_for(plugin.registered());
+    if args.admin_pool {
+        plugin = plugin.with_admin_pool();
+        publisher = publisher.with_admin_pool();
+    }
 
     // What people and probes are told.
     let mut parts = plugin.problems();

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use gpudra_controller::{list_all, pods_of, results_of};
-use gpudra_model::Dialect;
+use gpudra_model::Pool;
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::{Api, api::ListParams};
 
@@ -12,9 +12,8 @@ const MAX_NAMED: usize = 20;
 
 pub(crate) async fn check(args: &ClusterArgs) -> Result<()> {
     let claims = list_all(Api::all(cluster::connect(args).await?), ListParams::default()).await?;
-    let is_ours = |claim: &&ResourceClaim| {
-        results_of(claim).any(|result| Dialect::of_pool(&result.driver, &result.pool).is_some())
-    };
+    let is_ours =
+        |claim: &&ResourceClaim| results_of(claim).any(|result| Pool::of(&result.driver, &result.pool).is_some());
     let mut users: Vec<_> = claims.iter().filter(is_ours).flat_map(pods_of).collect();
     let count = users.len();
     users.truncate(MAX_NAMED);

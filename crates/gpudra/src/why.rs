@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use gpudra_controller::{RequestError, bounded_request, get_object, list_all};
 use gpudra_explain::{Case, Explanation};
+use gpudra_model::Version;
 use k8s_openapi::api::{core::v1::Pod, resource::v1::ResourceClaimTemplate};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_json::json;
@@ -23,8 +24,13 @@ pub(crate) async fn explain(args: &WhyArgs) -> Result<()> {
     let pod = pod?.with_context(missing)?;
 
     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
-    let (case, snapshot) = tokio::join!(gather(&client, namespace, pod), snapshot::take(&client, node.as_deref()));
-    let explanation = gpudra_explain::why(&case?, &snapshot?);
+    let (case, snapshot, version) = tokio::join!(
+        gather(&client, namespace, pod),
+        snapshot::take(&client, node.as_deref()),
+        bounded_request("get the server's version", client.apiserver_version()),
+    );
+    let version = Version::from_kubernetes(&version?.git_version);
+    let explanation = gpudra_explain::why_on_version(&case?, &snapshot?, version);
     let Explanation { cause, message, cure, .. } = explanation;
     let text = match args.output {
         Format::Table => format!("{cause:?}: {message} {cure}").trim_end().to_owned(),

@@ -1,11 +1,11 @@
 //! Reads gpudra's part out of a ResourceClaim.
 //!
-//! A claim can have devices in several dialects, and the kubelet then calls once for each. Each call prepares them all.
+//! A claim can have devices in several pools, and the kubelet then calls once for each. Each call prepares them all.
 
 use std::collections::BTreeSet;
 
-use gpudra_controller::{parameters_of, pool_name, results_of, results_on};
-use gpudra_model::{ClaimConfig, Device, Dialect, PciAddress, Quantity, Sharing, Taint};
+use gpudra_controller::{name_of_pool, parameters_of, results_in_pools, results_of};
+use gpudra_model::{ClaimConfig, Device, Dialect, PciAddress, Pool, Quantity, Sharing, Taint};
 use k8s_openapi::api::resource::v1::{
     DeviceAllocationConfiguration, DeviceRequestAllocationResult, DeviceToleration, ResourceClaim,
 };
@@ -83,19 +83,14 @@ impl AllocatedDevice {
         own.request == stored.request
             && own.device == stored.device
             && own.admin == stored.admin
-            && own.dialect == stored.dialect
+            && own.pool() == stored.pool()
             && (stored.share_id.is_none() || own.share_id == stored.share_id)
             && (stored.granted_memory.is_none() || own.granted_memory == stored.granted_memory)
     }
 }
 
-/// `called` is the dialect by whose name the kubelet has asked.
-pub(crate) fn read(
-    id: ClaimRef,
-    resource: &ResourceClaim,
-    node: &str,
-    called: Dialect,
-) -> Result<Allocation, ClaimError> {
+/// `called` is the pool by whose driver name the kubelet has asked.
+pub(crate) fn read(id: ClaimRef, resource: &ResourceClaim, node: &str, called: Pool) -> Result<Allocation, ClaimError> {
     let uid = resource.metadata.uid.clone().unwrap_or_default();
     if uid != id.uid.to_string() {
         return Err(ClaimError::Replaced { claim: id, uid });
@@ -105,15 +100,15 @@ pub(crate) fn read(
     };
     check_pools(resource, node, called)?;
 
-    let results: Vec<_> = results_on(node, resource).collect();
+    let results: Vec<_> = results_in_pools(node, resource).collect();
     let mut devices = Vec::new();
-    for &(dialect, result) in &results {
-        devices.push(allocated_device(dialect, result)?);
+    for &(pool, result) in &results {
+        devices.push(allocated_device(pool, result)?);
     }
 
     let mut entries: Vec<_> = allocation.devices.iter().flat_map(|devices| devices.config.iter().flatten()).collect();
     entries.sort_by_key(|entry| entry.source != "FromClass");
-    let is_served = |dialect: Dialect| dialect == called || results.iter().any(|&(used, _)| used == dialect);
+    let is_served = |pool: Pool| pool == called || results.iter().any(|&(used, _)| used == pool);
     for entry in entries {
         let Some((dialect, config)) = config_in(&id, entry, is_served)? else { continue };
         let names = entry.requests.as_deref().unwrap_or_default();
@@ -123,7 +118,7 @@ pub(crate) fn read(
             |request: &str| names.is_empty() || names.iter().any(|name| name == request || name == parent(request));
 
         let pairs = devices.iter_mut().zip(&results);
-        let covered = pairs.filter(|(_, (used, result))| *used == dialect && covers(&result.request));
+        let covered = pairs.filter(|(_, (used, result))| *used == Pool::Gpus(dialect) && covers(&result.request));
         for (position, (device, _)) in covered.enumerate() {
             device.choices.push(Choice { config: config.clone(), is_by_name, position });
         }
@@ -132,34 +127,36 @@ pub(crate) fn read(
 }
 
 /// Fails if the claim has a device under the name `called` that is not from this node's pool.
-fn check_pools(resource: &ResourceClaim, node: &str, called: Dialect) -> Result<(), ClaimError> {
-    let ours = pool_name(node, called);
+fn check_pools(resource: &ResourceClaim, node: &str, called: Pool) -> Result<(), ClaimError> {
+    let ours = name_of_pool(node, called);
     let mut results = results_of(resource);
     let Some(stray) = results.find(|result| result.driver == called.driver_name() && result.pool != ours) else {
         return Ok(());
     };
     let device = stray.device.clone();
     let pool = stray.pool.clone();
-    Err(match Dialect::of_pool(&stray.driver, &pool) {
+    Err(match Pool::of(&stray.driver, &pool) {
         Some(_) => ClaimError::OtherPool { device, pool, ours },
         None => ClaimError::FromBefore { device, pool },
     })
 }
 
-fn allocated_device(
-    dialect: Dialect,
-    result: &DeviceRequestAllocationResult,
-) -> Result<AllocatedDevice, MalformedName> {
+fn allocated_device(pool: Pool, result: &DeviceRequestAllocationResult) -> Result<AllocatedDevice, ClaimError> {
     let request = parent(&result.request).to_owned();
     if !is_name(&request, 63, "-") {
-        return Err(MalformedName::new("request", &request));
+        return Err(MalformedName::new("request", &request).into());
+    }
+    let admin = result.admin_access == Some(true);
+    if pool == Pool::Admin && !admin {
+        return Err(ClaimError::NeedsAdminAccess { request });
     }
     let memory = result.consumed_capacity.as_ref().and_then(|consumed| consumed.get("memory")?.0.parse().ok());
     let grant = Grant {
         request,
         device: result.device.clone(),
-        dialect,
-        admin: result.admin_access == Some(true),
+        dialect: pool.dialect().unwrap_or_default(),
+        admin,
+        admin_pool: pool == Pool::Admin,
         share_id: result.share_id.clone(),
         granted_memory: memory.map(|Quantity(bytes)| bytes),
         ..Grant::default()
@@ -171,10 +168,10 @@ fn allocated_device(
 fn config_in(
     claim: &ClaimRef,
     entry: &DeviceAllocationConfiguration,
-    is_served: impl Fn(Dialect) -> bool,
+    is_served: impl Fn(Pool) -> bool,
 ) -> Result<Option<(Dialect, ClaimConfig)>, ClaimError> {
     let Some(opaque) = &entry.opaque else { return Ok(None) };
-    let Some(dialect) = Dialect::of_driver(&opaque.driver).filter(|&dialect| is_served(dialect)) else {
+    let Some(dialect) = Dialect::of_driver(&opaque.driver).filter(|&dialect| is_served(dialect.into())) else {
         return Ok(None);
     };
     let origin = if entry.source == "FromClass" { "DeviceClass" } else { "claim" };
@@ -214,7 +211,7 @@ mod tests {
         let resource = serde_json::from_value(json!({"metadata": {"uid": "u"}, "spec": {}, "status": status})).unwrap();
         let id = ClaimRef { uid: "u".to_owned().try_into().unwrap(), namespace: "team".into(), name: "claim".into() };
 
-        let devices = read(id, &resource, "n", Dialect::Native).unwrap().devices;
+        let devices = read(id, &resource, "n", Dialect::Native.into()).unwrap().devices;
         let expected = [Interval::Long, Interval::Long, Interval::Medium, Interval::Short];
         assert_eq!(
             Vec::from_iter(devices.iter().map(|device| device.choices.last().unwrap().config.clone())),

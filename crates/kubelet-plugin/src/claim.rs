@@ -1,6 +1,6 @@
 use std::{collections::BTreeSet, fmt};
 
-use gpudra_model::{Dialect, Limits, PciAddress};
+use gpudra_model::{Dialect, Limits, PciAddress, Pool};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, thiserror::Error)]
@@ -92,6 +92,9 @@ pub(crate) struct Grant {
     /// Admin access overlaps other claims and keeps nobody out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) admin: bool,
+    /// The device is the whole GPU of that name in the admin pool. Then `admin` is set too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) admin_pool: bool,
     /// The scheduler's name for this claim's part of a device that takes many.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) share_id: Option<String>,
@@ -118,6 +121,10 @@ impl Claim {
 }
 
 impl Grant {
+    pub(crate) fn pool(&self) -> Pool {
+        if self.admin_pool { Pool::Admin } else { Pool::Gpus(self.dialect) }
+    }
+
     pub(crate) fn gpu(&self) -> Option<PciAddress> {
         PciAddress::from_device_name(&self.device)
     }

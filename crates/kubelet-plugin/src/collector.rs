@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use gpudra_controller::results_on;
+use gpudra_controller::results_in_pools;
 use tokio::time::sleep;
 
 use crate::{
@@ -70,7 +70,7 @@ async fn is_gone(service: &Service, claim: &Claim) -> Result<bool, ClaimError> {
     match service.fetch(&claim.id).await {
         Ok(resource) => {
             let is_same = resource.metadata.uid == Some(claim.id.uid.to_string());
-            Ok(!is_same || results_on(&service.node, &resource).next().is_none())
+            Ok(!is_same || results_in_pools(&service.node, &resource).next().is_none())
         }
         Err(ClaimError::Deleted(_)) => Ok(true),
         Err(error) => Err(error),

@@ -26,6 +26,11 @@ pub(crate) enum ClaimError {
     )]
     FromBefore { device: String, pool: String },
     #[error(
+        "request {request} has a device of admin.gpudra.dev, which is only for admin access. Set `adminAccess: true` in \
+         it, or use the class gpu.gpudra.dev"
+    )]
+    NeedsAdminAccess { request: String },
+    #[error(
         "the options in the {origin} are not a valid GpuConfig: {}. Correct them and create claim {claim} again",
         cause_chain(source)
     )]

@@ -9,7 +9,7 @@ use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use gpudra_model::{Device, Dialect, GpuView, Health, Inventory, Reason};
+use gpudra_model::{Device, GpuView, Health, Inventory, Pool, Problem, Reason};
 use gpudra_proto::health::{
     v1,
     v1alpha1::{
@@ -28,8 +28,8 @@ type Reports = BoxStream<'static, Result<NodeWatchResourcesResponse, Status>>;
 #[derive(Clone)]
 pub(crate) struct HealthStream {
     pub(crate) inventory: watch::Receiver<Option<Arc<Inventory>>>,
-    pub(crate) pool: String,
-    pub(crate) dialect: Dialect,
+    pub(crate) pool: Pool,
+    pub(crate) pool_name: String,
     pub(crate) stop: CancellationToken,
 }
 
@@ -40,24 +40,31 @@ impl HealthStream {
         let reports = stream::unfold(this, async |mut this| {
             timeout(RESEND, this.inventory.changed()).await.unwrap_or(Ok(())).ok()?;
             let inventory = this.inventory.borrow_and_update().clone().unwrap_or_default();
-            // Also those of another dialect, which pods from before a change may have under this one.
-            let is_theirs = |view: &&Arc<GpuView>| this.dialect.vendor().is_none_or(|vendor| vendor == view.pci.vendor);
-            let mut devices = Vec::new();
-            for view in inventory.views().filter(is_theirs) {
-                devices.extend(view.devices.iter().map(|device| this.health(device, &view.health)));
-            }
+            let devices = inventory.views().flat_map(|view| this.report_on(view)).collect();
             Some((Ok(NodeWatchResourcesResponse { devices }), this))
         });
         reports.take_until(self.stop.clone().cancelled_owned()).boxed()
     }
 
-    fn health(&self, device: &Device, health: &Health) -> DeviceHealth {
+    fn report_on(&self, view: &GpuView) -> Vec<DeviceHealth> {
+        let Some(dialect) = self.pool.dialect() else {
+            let sickness = view.devices.iter().find_map(Device::sickness);
+            return vec![self.health(view.address().gpu_name(), &view.health, sickness)];
+        };
+        // Also the devices of another dialect, which pods from before a change may have under this one.
+        if dialect.vendor().is_some_and(|vendor| vendor != view.pci.vendor) {
+            return Vec::new();
+        }
+        view.devices.iter().map(|device| self.health(device.name.clone(), &view.health, device.sickness())).collect()
+    }
+
+    fn health(&self, device_name: String, health: &Health, sickness: Option<&Problem>) -> DeviceHealth {
         DeviceHealth {
-            device: Some(DeviceIdentifier { pool_name: self.pool.clone(), device_name: device.name.clone() }),
+            device: Some(DeviceIdentifier { pool_name: self.pool_name.clone(), device_name }),
             health: status_of(health).into(),
             last_updated_time: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64),
             health_check_timeout_seconds: 0,
-            message: device.sickness().map(ToString::to_string).unwrap_or_default(),
+            message: sickness.map(ToString::to_string).unwrap_or_default(),
         }
     }
 }

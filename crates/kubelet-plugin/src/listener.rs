@@ -5,8 +5,8 @@
 
 use std::{collections::BTreeSet, io, path::PathBuf, sync::Arc, time::Duration};
 
-use gpudra_controller::pool_name;
-use gpudra_model::{Dialect, Problem, Reason, cause_chain};
+use gpudra_controller::name_of_pool;
+use gpudra_model::{Dialect, Pool, Problem, Reason, cause_chain};
 use gpudra_proto::{
     dra::dra_plugin_server::DraPluginServer,
     health::{v1, v1alpha1},
@@ -36,7 +36,7 @@ const MAX_MESSAGE: usize = 256 << 10;
 const MAX_CALLS: u32 = 128;
 
 pub(crate) struct Listener {
-    dialect: Dialect,
+    pool: Pool,
     /// It has the name that DRA drivers usually give it.
     service_socket: PathBuf,
     /// A second name for the same socket.
@@ -47,37 +47,35 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub(crate) fn new(settings: &Settings, dialect: Dialect, registered: Registered) -> Self {
+    pub(crate) fn new(settings: &Settings, pool: Pool, registered: Registered) -> Self {
         let instance = settings.instance_suffix();
-        let vendor = dialect.vendor().map_or_else(String::new, |vendor| format!("-{vendor}"));
-        let registration = format!("plugins_registry/{}{instance}@reg.sock", dialect.driver_name());
+        let suffix = pool.tag().replace("gpudra", "");
+        let registration = format!("plugins_registry/{}{instance}@reg.sock", pool.driver_name());
         let state_dir = state_dir(&settings.kubelet_dir);
-        let is_wanted = dialect.vendor().is_none_or(|vendor| settings.dialects.contains(&vendor));
+        let is_wanted =
+            pool.dialect().and_then(Dialect::vendor).is_none_or(|vendor| settings.dialects.contains(&vendor));
         let starting = is_wanted.then(not_open_yet);
         Self {
-            dialect,
-            service_socket: state_dir.join(format!("dra{vendor}{instance}.sock")),
-            advertised_socket: state_dir.join(format!("dra{vendor}{instance}@v1.sock")),
+            pool,
+            service_socket: state_dir.join(format!("dra{suffix}{instance}.sock")),
+            advertised_socket: state_dir.join(format!("dra{suffix}{instance}@v1.sock")),
             registration_socket: settings.kubelet_dir.join(registration),
             registered,
             problems: watch::Sender::new(starting.into_iter().collect()),
         }
     }
 
-    /// Listens for as long as this instance `may_serve`, and its dialect is native or among those that are `served`.
-    /// Those are `None` until they are known.
+    /// Listens for as long as this instance `may_serve`. A vendor's dialect must also be among those that are `served`,
+    /// which are `None` until they are known.
     pub(crate) async fn run(
         &self,
         service: &Arc<Service>,
         mut may_serve: watch::Receiver<bool>,
         mut served: watch::Receiver<Option<BTreeSet<Dialect>>>,
     ) {
-        let is_served = |served: &Option<BTreeSet<_>>| {
-            if self.dialect.is_native() {
-                Some(true)
-            } else {
-                served.as_ref().map(|served| served.contains(&self.dialect))
-            }
+        let is_served = |served: &Option<BTreeSet<_>>| match self.pool {
+            Pool::Gpus(dialect) if !dialect.is_native() => served.as_ref().map(|served| served.contains(&dialect)),
+            _ => Some(true),
         };
         loop {
             let was_served = is_served(&served.borrow_and_update());
@@ -90,7 +88,7 @@ impl Listener {
                 changed = served.wait_for(|served| is_served(served) != was_served) => changed.is_ok(),
                 changed = may_serve.wait_for(|&may_serve| may_serve != could_serve) => changed.is_ok(),
             };
-            self.registered.set(self.dialect, false);
+            self.registered.set(self.pool, false);
             if !has_senders {
                 return;
             }
@@ -112,7 +110,7 @@ impl Listener {
                     while sockets.iter().all(SocketFile::is_in_place) {
                         sleep(CHECK_PERIOD).await;
                     }
-                    self.registered.set(self.dialect, false);
+                    self.registered.set(self.pool, false);
                     drop(sockets);
                     servers.cancel();
                     self.wait_while_another_listens().await;
@@ -162,13 +160,13 @@ impl Listener {
             });
             io::Result::Ok(file)
         };
-        let dialect = self.dialect;
+        let pool = self.pool;
         let endpoint = self.advertised_socket.display().to_string();
         let registrar =
-            Registrar { dialect, endpoint, registered: self.registered.clone(), problems: self.problems.clone() };
-        let pool = pool_name(&service.node, dialect);
-        let health = HealthStream { inventory: service.inventory.clone(), pool, dialect, stop: stop.clone() };
-        let claims = DraPluginServer::new(Endpoint { service: Arc::clone(service), dialect });
+            Registrar { pool, endpoint, registered: self.registered.clone(), problems: self.problems.clone() };
+        let pool_name = name_of_pool(&service.node, pool);
+        let health = HealthStream { inventory: service.inventory.clone(), pool, pool_name, stop: stop.clone() };
+        let claims = DraPluginServer::new(Endpoint { service: Arc::clone(service), pool });
         let routes = Routes::new(claims.max_decoding_message_size(MAX_MESSAGE))
             .add_service(v1alpha1::dra_resource_health_server::DraResourceHealthServer::new(health.clone()))
             .add_service(v1::dra_resource_health_server::DraResourceHealthServer::new(health));

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use gpudra_controller::{Overlap, Publisher};
-use gpudra_model::{Dialect, Inventory, Owners, Problem, Reason};
+use gpudra_model::{Dialect, Inventory, Owners, Pool, Problem, Reason};
 use kube::Client;
 use prometheus_client::registry::Registry;
 use tokio::{
@@ -75,7 +75,7 @@ pub struct Plugin {
     can_take_over: watch::Receiver<bool>,
     overlap: watch::Receiver<Option<Overlap>>,
     registered: Registered,
-    listeners: [Listener; 4],
+    listeners: Vec<Listener>,
     handover: Handover,
     presence: Arc<Presence>,
     spec_problems: watch::Sender<Vec<Problem>>,
@@ -105,7 +105,7 @@ impl Plugin {
         });
         let registered = Registered::default();
         Self {
-            listeners: Dialect::ALL.map(|dialect| Listener::new(&settings, dialect, registered.clone())),
+            listeners: Dialect::ALL.map(|dialect| Listener::new(&settings, dialect.into(), registered.clone())).into(),
             registered,
             settings,
             service,
@@ -121,6 +121,12 @@ impl Plugin {
         }
     }
 
+    /// Also answers for the admin pool.
+    pub fn with_admin_pool(mut self) -> Self {
+        self.listeners.push(Listener::new(&self.settings, Pool::Admin, self.registered.clone()));
+        self
+    }
+
     pub fn problems(&self) -> Vec<watch::Receiver<Vec<Problem>>> {
         let of_listeners = self.listeners.iter().map(|listener| &listener.problems);
         of_listeners
@@ -129,8 +135,8 @@ impl Plugin {
             .collect()
     }
 
-    /// The driver names under which the kubelet has registered this instance.
-    pub fn registered(&self) -> watch::Receiver<BTreeSet<Dialect>> {
+    /// The pools under whose driver names the kubelet has registered this instance.
+    pub fn registered(&self) -> watch::Receiver<BTreeSet<Pool>> {
         self.registered.subscribe()
     }
 

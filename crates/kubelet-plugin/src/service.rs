@@ -7,8 +7,8 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
-use gpudra_controller::{bounded_request, get_object, pool_name};
-use gpudra_model::{Dialect, Inventory, Owners};
+use gpudra_controller::{bounded_request, get_object, name_of_pool};
+use gpudra_model::{Inventory, Owners, Pool};
 use gpudra_proto::dra::{
     self, NodePrepareResourceResponse, NodePrepareResourcesRequest, NodePrepareResourcesResponse,
     NodeUnprepareResourceResponse, NodeUnprepareResourcesRequest, NodeUnprepareResourcesResponse,
@@ -72,7 +72,7 @@ impl Service {
         }
     }
 
-    async fn prepare(&self, claim: dra::Claim, called: Dialect) -> Result<Vec<PreparedDevice>, ClaimError> {
+    async fn prepare(&self, claim: dra::Claim, called: Pool) -> Result<Vec<PreparedDevice>, ClaimError> {
         let id = ClaimRef::try_from(claim)?;
         self.suspects.acquit(&id.uid);
         self.first_survey().await;
@@ -124,7 +124,7 @@ impl Service {
         claim.ok_or_else(|| ClaimError::Deleted(id.clone()))
     }
 
-    async fn fetch_allocation(&self, id: &ClaimRef, called: Dialect) -> Result<Allocation, ClaimError> {
+    async fn fetch_allocation(&self, id: &ClaimRef, called: Pool) -> Result<Allocation, ClaimError> {
         allocation::read(id.clone(), &self.fetch(id).await?, &self.node, called)
     }
 
@@ -163,18 +163,18 @@ impl Service {
 /// The service as the kubelet knows it by one driver name.
 pub(crate) struct Endpoint {
     pub(crate) service: Arc<Service>,
-    pub(crate) dialect: Dialect,
+    pub(crate) pool: Pool,
 }
 
 impl Endpoint {
     /// `None` for a device that the kubelet knows by another driver name.
     fn device(&self, PreparedDevice { grant, cdi_ids }: PreparedDevice) -> Option<dra::Device> {
-        if grant.dialect != self.dialect {
+        if grant.pool() != self.pool {
             return None;
         }
         Some(dra::Device {
             request_names: vec![grant.request],
-            pool_name: pool_name(&self.service.node, grant.dialect),
+            pool_name: name_of_pool(&self.service.node, self.pool),
             device_name: grant.device,
             cdi_device_ids: cdi_ids,
             share_id: grant.share_id,
@@ -201,7 +201,7 @@ impl DraPlugin for Endpoint {
         };
         let outcomes = self
             .service
-            .each("prepare", request.into_inner().claims, |claim| self.service.prepare(claim, self.dialect))
+            .each("prepare", request.into_inner().claims, |claim| self.service.prepare(claim, self.pool))
             .await?;
         let claims = outcomes.into_iter().map(|(uid, outcome)| (uid, reply(outcome))).collect();
         Ok(Response::new(NodePrepareResourcesResponse { claims }))

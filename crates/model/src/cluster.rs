@@ -8,6 +8,9 @@ pub const RELEASE_ANNOTATION: &str = "gpudra.dev/release-drivers";
 pub const CORDON_PREFIX: &str = "cordon.gpudra.dev/";
 /// On a Node, before a GPU's name: each new value forgives that GPU's faults so far.
 pub const UNCORDON_PREFIX: &str = "uncordon.gpudra.dev/";
+/// On a DeviceClass: the resource limit that it is to serve. Its `extendedResourceName` does not always tell, because an
+/// API server drops that field while its gate is off, and the chart leaves it out while another class serves the limit.
+pub const RESOURCE_ANNOTATION: &str = "gpudra.dev/extended-resource";
 
 /// What the cluster says that bears on this node's GPUs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

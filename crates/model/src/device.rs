@@ -34,11 +34,23 @@ pub struct Device {
     pub taints: Vec<Taint>,
     /// Whether it is in the slices. A claim that already has it keeps it either way.
     pub offered: bool,
-    /// The scheduler takes the first device that fits, so they are published in this order. The first number is 0, or a
-    /// share's number counted from 1. The second puts small partitions before large ones, and those before whole GPUs.
-    pub(crate) rank: (u32, usize),
+    /// The scheduler takes the first device that fits, so they are published in this order. Devices of one rank go
+    /// GPU by GPU.
+    pub(crate) rank: Rank,
     /// A mask starts and ends at a multiple of this many compute units.
     pub(crate) mask_step: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Rank {
+    /// A whole GPU, or a partition that is there to stay.
+    Unit,
+    /// A partition on demand.
+    Cut,
+    /// One that few claims want. The scheduler pays for each device that it passes over.
+    RareCut,
+    /// Every GPU's first share comes before any second one, so that claims spread.
+    Share(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,8 +145,7 @@ impl Device {
             share.name = format!("{}-shared", self.name);
             share.capacity.insert("shares", count.into());
         }
-        // Every GPU's first share comes before any second one, so that claims spread.
-        share.rank.0 = index.unwrap_or(0) + 1;
+        share.rank = Rank::Share(index.unwrap_or(0));
         share
     }
 }

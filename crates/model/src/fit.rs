@@ -82,6 +82,11 @@ impl Gpu {
         cuts
     }
 
+    /// Whether the cut is a variant, or takes all of the GPU.
+    pub(crate) fn is_rarely_wanted(&self, cut: &Cut) -> bool {
+        self.is_variant(cut) || self.cuts.iter().all(|other| !self.fits_both(cut, other))
+    }
+
     /// Whether the cut only adds an engine to another, as `1g.10gb+me` does to `1g.10gb`.
     fn is_variant(&self, cut: &Cut) -> bool {
         self.cuts.iter().any(|other| {

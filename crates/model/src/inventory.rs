@@ -1,10 +1,14 @@
 //! The sum of what the owners have decided, for those who tell the cluster about the whole node.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use crate::{
     Counters, Device, Drain, Features, Gpu, GpuView, Mount, Obstacle, PciAddress, PciFunction, Plan, Problem, Reason,
     Recipient, State, Vendor,
+    link_order::put_free_link_groups_first,
     node_labels::node_labels,
     owner::{Circumstances, Tally},
 };
@@ -50,6 +54,7 @@ impl Inventory {
     pub(crate) fn new(
         views: &BTreeMap<PciAddress, Arc<GpuView>>,
         vendors: &BTreeMap<Vendor, VendorStatus>,
+        held: &BTreeSet<PciAddress>,
         node: &Circumstances,
     ) -> Self {
         let features = node.is_cluster_known().then_some(node.cluster.features);
@@ -60,7 +65,9 @@ impl Inventory {
         for view in views.values() {
             inventory.add_gpu(view);
         }
-        inventory.devices.sort_by_key(|device| (device.rank.0, device.consumes.as_ref().map(|_| device.rank.1)));
+        // A GPU that can only be whole is given out before one that could also be cut or shared.
+        inventory.devices.sort_by_key(|device| (device.rank, device.consumes.is_some()));
+        put_free_link_groups_first(&mut inventory.devices, held);
         inventory.add_labels();
         inventory.count_gpus(node.policy.expected_gpus(&node.cluster.labels));
         inventory
@@ -72,6 +79,11 @@ impl Inventory {
 
     pub fn offered(&self) -> impl Iterator<Item = &Device> {
         self.devices.iter().filter(|device| device.offered)
+    }
+
+    /// The GPUs of the [admin pool](crate::Pool::Admin): however they are used, and whatever their health.
+    pub fn for_admin_access(&self) -> impl Iterator<Item = &Gpu> {
+        self.views().filter(|view| !view.state.hides_devices()).filter_map(|view| view.identity.as_deref())
     }
 
     pub fn view(&self, gpu: PciAddress) -> Option<&Arc<GpuView>> {

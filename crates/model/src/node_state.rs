@@ -200,7 +200,16 @@ impl NodeState {
 
     /// Adds up every owner's view. Its cost grows with the node, so do not call it on the path of a claim.
     pub fn inventory(&self) -> Inventory {
-        Inventory::new(&self.views, &self.vendors, &self.circumstances)
+        let held = self.owners.iter().filter(|(_, owner)| owner.is_held).map(|(&gpu, _)| gpu).collect();
+        Inventory::new(&self.views, &self.vendors, &held, &self.circumstances)
+    }
+
+    /// Whether holding this GPU can change the order of devices: it is linked to some of its vendor's GPUs, not to all.
+    pub fn holding_reorders(&self, gpu: PciAddress) -> bool {
+        let Some(own) = self.views.get(&gpu).and_then(|view| view.identity.as_deref()) else { return false };
+        let mut others = self.views.values().filter_map(|view| view.identity.as_deref());
+        own.link_group.is_some()
+            && others.any(|other| other.pci.vendor == own.pci.vendor && other.link_group != own.link_group)
     }
 
     fn owner(&mut self, gpu: PciAddress) -> &mut Owner {

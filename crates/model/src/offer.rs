@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Counters, Cut, Device, Gpu, Layout, Plan, Setup, device::SHARES_COUNTER, plan::Shares};
+use crate::{
+    Counters, Device, Gpu, Layout, Plan, Setup,
+    device::{Rank, SHARES_COUNTER},
+    plan::Shares,
+};
 
 /// No counter set is empty, and every device that consumes counters finds them in `counter_sets`. The API server would
 /// refuse all of the node's slices otherwise.
@@ -78,14 +82,15 @@ impl Offer {
         let set = gpu.pci.address.gpu_name();
 
         let mut has_cuts = false;
-        for (cut, rank) in ranked_cuts(gpu) {
+        for cut in gpu.cuts_for_first_fit() {
             let uses = publisher.publish(&cut.uses);
             // Nothing would keep a cut that uses no counter apart from the others.
             if !cut.fits_in(&room) || uses.is_empty() {
                 continue;
             }
             let device = gpu.cut_device(&cut.label, Some(cut));
-            self.devices.push(Device { consumes: Some((set.clone(), uses)), rank: (0, rank), ..device });
+            let rank = if gpu.is_rarely_wanted(cut) { Rank::RareCut } else { Rank::Cut };
+            self.devices.push(Device { consumes: Some((set.clone(), uses)), rank, ..device });
             has_cuts = true;
         }
 
@@ -161,24 +166,4 @@ impl<'a> CounterPublisher<'a> {
         let needed = counters.iter().filter(|(counter, _)| !self.implied.contains(counter));
         needed.map(|(counter, amount)| (counter.clone(), amount.saturating_mul(self.scale))).collect()
     }
-}
-
-/// The cuts in the order in which to try them, each with its rank among the cuts of all GPUs.
-///
-/// The cuts of a profile have one rank, so that one GPU fills up before the next is cut. But a placement that wastes
-/// room, as 3g does in the lower half, comes after the other placements of every GPU.
-fn ranked_cuts(gpu: &Gpu) -> Vec<(&Cut, usize)> {
-    let cuts = gpu.cuts_for_first_fit();
-    let smallest = cuts.chunk_by(|a, b| a.profile == b.profile).next().unwrap_or_default();
-
-    // For each profile: the position of its best cut, and how many of the smallest cuts that one displaces.
-    let mut best_of_profile: BTreeMap<&str, (usize, usize)> = BTreeMap::new();
-    let mut ranked = Vec::new();
-    for (position, &cut) in cuts.iter().enumerate() {
-        let displaced = smallest.iter().filter(|small| !gpu.fits_both(cut, small)).count();
-        let (best_position, best_displaced) = *best_of_profile.entry(&cut.profile).or_insert((position, displaced));
-        let wastes_room = displaced > best_displaced;
-        ranked.push((cut, 2 * best_position + usize::from(wastes_room)));
-    }
-    ranked
 }

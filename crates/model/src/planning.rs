@@ -51,7 +51,11 @@ impl Plan {
     /// The faults of the scheduler that this plan can set off for everybody, each with the policy's way round it.
     pub(crate) fn risks_on(&self, features: &Features) -> Vec<Problem> {
         let risks = [
-            (self.is_pooled(), SchedulerFault::PANICS_ON_SEVERAL_SHARES, "`equalShares: true` avoids that"),
+            (
+                self.is_pooled(),
+                SchedulerFault::PANICS_ON_SEVERAL_SHARES,
+                "gpudra prevents the crash, but a request for several shares waits. `equalShares: true` avoids that",
+            ),
             (
                 self.has_counters(),
                 SchedulerFault::SLOWED_BY_COUNTERS,

@@ -129,6 +129,7 @@ reasons! {
     PlanDeferred => "Nothing: the GPU changes when it is next idle. To hasten that, cordon it until its claims have ended.",
     SchedulerFault => "Upgrade Kubernetes to the version named, or change the policy as the cause says.",
     ResourceLeftOver => "Drain the node, and run `kubectl patch node NODE --subresource status --patch '{\"status\": {\"capacity\": {\"RESOURCE\": null}, \"allocatable\": {\"RESOURCE\": null}}}'`.",
+    RivalClass => "Set the Helm value extendedResources to false while the other driver serves that limit. Once its class is gone, set it to true and run `helm upgrade`.",
 }
 
 impl Reason {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Cut, Device, Dialect, Gpu, Handle, Partition, PciAddress, Surface, Value};
+use crate::{Cut, Device, Dialect, Gpu, Handle, Partition, PciAddress, Surface, Value, device::Rank};
 
 /// What tells one unit of a GPU from the others.
 struct Unit<'a> {
@@ -28,7 +28,7 @@ impl Gpu {
             compute_units: self.compute_units,
             handle: Some(self.handle),
         };
-        Device { rank: (0, usize::MAX), ..self.device(&unit) }
+        self.device(&unit)
     }
 
     pub(crate) fn partition_device(&self, partition: &Partition) -> Device {
@@ -76,7 +76,7 @@ impl Gpu {
             consumes: None,
             taints: Vec::new(),
             offered: true,
-            rank: (0, 0),
+            rank: Rank::Unit,
             mask_step: self.rules().mask_step(self, unit.compute_units),
         }
     }

@@ -286,8 +286,9 @@ impl Owners for Node {
         } else if event == Event::ChangeEnded {
             shared.changes_under_way.remove(&gpu);
         }
+        let reorders = matches!(event, Event::Held(_)) && shared.owners.holding_reorders(gpu);
         shared.owners.tell(gpu, event);
-        if self.copy_views(shared) {
+        if self.copy_views(shared) || reorders {
             self.publish(shared);
         }
     }

@@ -42,6 +42,8 @@ mps:
   # A second DaemonSet, for claims with the sharing strategy MPS. Its daemons outlive gpudra's own pod.
   # Empty means on with the dialect nvidia, whose manifests expect it, and off otherwise.
   enabled:
+  # An upgrade leaves the image of MPS pods that work as it is, because a new one would have to end their clients' work.
+  keepImage: true
   # The size of the /dev/shm that all MPS clients of a node share: in Mi or Gi, or a part of the node's memory.
   sharedMemory: 50%
   resources:

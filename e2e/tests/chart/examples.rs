@@ -9,6 +9,7 @@ use serde_json::json;
 const AMD: &str = "gpu-0000-03-00-0";
 const NVIDIA: [&str; 2] = ["gpu-0000-17-00-0", "gpu-0000-31-00-0"];
 const INTEL: &str = "gpu-0000-98-00-0";
+const WITH_MIG: &str = "gpu-0000-ca-00-0";
 const MIG: &str = "gpu-0000-ca-00-0-2g-10gb-2";
 
 /// Spelled out from the machine's layout, so that it does not share a mistake with the driver.
@@ -23,6 +24,7 @@ fn nodes_of(device: &str) -> Vec<&'static str> {
             "dri/by-path/pci-0000:98:00.0-card",
             "dri/by-path/pci-0000:98:00.0-render",
         ],
+        WITH_MIG => nvidia(&["nvidia2", "nvidia-modeset", "dri/card4", "dri/renderD132"]),
         MIG => nvidia(&["nvidia2", "nvidia-caps/nvidia-cap291", "nvidia-caps/nvidia-cap292"]),
         _ if device == NVIDIA[0] => nvidia(&["nvidia0", "nvidia-modeset", "dri/card1", "dri/renderD129"]),
         _ if device == NVIDIA[1] => nvidia(&["nvidia1", "nvidia-modeset", "dri/card2", "dri/renderD130"]),
@@ -41,7 +43,7 @@ fn expected(example: &str) -> Vec<Vec<&'static str>> {
         "linked-pair" | "two-claims" => vec![NVIDIA.into()],
         "request-per-container" => vec![vec![NVIDIA[0]], vec![INTEL]],
         "one-claim-two-pods" => vec![vec![AMD], vec![AMD]],
-        "admin-access" => vec![vec![AMD, NVIDIA[0], NVIDIA[1], INTEL]],
+        "admin-access" => vec![vec![AMD, NVIDIA[0], NVIDIA[1], INTEL, WITH_MIG]],
         _ => panic!("say here what examples/{example}.yaml should get"),
     }
 }

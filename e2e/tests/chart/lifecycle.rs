@@ -26,7 +26,8 @@ fn r5_an_upgrade_and_its_rollback_under_churn_fail_no_pod_and_never_drop_the_sli
     let log = release.machine.scratch_file("watch", "");
     let columns = "custom-columns=:.type";
     let arguments = ["get", "resourceslices", "--watch", "--output-watch-events", "--no-headers", "-o", columns];
-    let mut watch = tool("kubectl").args(arguments).stdout(File::create(&log).unwrap()).spawn().unwrap();
+    let of_gpus = "--field-selector=spec.driver=gpudra.dev";
+    let mut watch = tool("kubectl").args(arguments).arg(of_gpus).stdout(File::create(&log).unwrap()).spawn().unwrap();
     let writes = || std::fs::read_to_string(&log).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
     wait_until("the watch", writes, |writes| writes == "ADDED");
 

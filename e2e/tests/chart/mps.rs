@@ -3,7 +3,9 @@
 use std::{fs, path::Path};
 
 use gpudra_e2e::{NAMESPACE, Pod, Release, delete_workloads};
-use gpudra_tests::{Machine, assert_contains, eventually, kubectl::kubectl, one_of, sharing, wait_until};
+use gpudra_tests::{
+    Machine, assert_contains, eventually, kubectl::kubectl, one_of, repository, run, sharing, tool, wait_until,
+};
 use serde_json::json;
 
 #[test]
@@ -39,4 +41,31 @@ fn mps_clients_share_a_tmpfs_of_its_own_with_their_server_also_after_its_pod_is_
     wait_until("the client's file to go", || on_node.join("batch").exists(), |&exists| !exists);
     release.upgrade(&json!({"mps": {"enabled": false}})).ok();
     wait_until("the mount to go", is_mounted, |&mounted| !mounted);
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn an_upgrade_that_waits_succeeds_and_spares_a_running_mps_client() {
+    run(tool("ctr").args("-n k8s.io images tag --force localhost/gpudra:local localhost/gpudra:next".split(' ')), "")
+        .ok();
+    let values = json!({"mps": {"enabled": true}, "config": {"gpus": [{"shares": 2}]}});
+    let release = Release::with(Machine::new("dgx-h100"), &values);
+    kubectl(&format!("-n {NAMESPACE} wait --for jsonpath={{.status.numberReady}}=1 daemonset/gpudra-mps --timeout 2m"))
+        .ok();
+    let mut devices = one_of("shared", "");
+    devices["config"] = json!([sharing(&json!({"strategy": "MPS"}))]);
+    let client = Pod::with_claim("client", &devices).running();
+    let ask = || client.exec("main", "echo get_server_list | nvidia-cuda-mps-control | grep .").result();
+    let server = eventually("the server", ask);
+
+    let upgrade = format!("upgrade gpudra {} --reuse-values", repository().join("deploy/helm/gpudra").display());
+    let notes = release.helm(&format!("{upgrade} --set image.tag=next --wait --timeout 2m")).ok();
+    assert_contains(&notes, &["MPS pods keep the image localhost/gpudra:local", "mps.keepImage=false"]);
+    let image_of = |name| kubectl(&format!("-n {NAMESPACE} get daemonset {name} -o jsonpath={{..image}}")).ok();
+    assert_eq!(image_of("gpudra"), "localhost/gpudra:next");
+    assert_eq!(ask().unwrap(), server);
+
+    release.helm(&format!("{upgrade} --set mps.keepImage=false")).ok();
+    assert_eq!(image_of("gpudra-mps"), "localhost/gpudra:next");
+    assert_eq!(ask().unwrap(), server);
 }

@@ -201,3 +201,25 @@ fn a_limit_that_a_device_plugin_has_left_at_zero_is_named_and_its_cure_gives_the
     pod.running();
     assert_eq!(release.machine.card("0000:1b:00.0"), "3g.40gb@4 mig");
 }
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn a_limit_that_another_drivers_class_serves_is_left_to_it_until_that_class_is_gone() {
+    let spec = json!({"extendedResourceName": "nvidia.com/gpu"});
+    let rival =
+        json!({"apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass", "metadata": {"name": "rival"}, "spec": spec});
+    gpudra_tests::kubectl::apply(&rival.to_string()).ok();
+    let values = json!({"dialect": "intel"});
+    let release = Release::with(Machine::new("mixed"), &values);
+    let limit_of = |class| kubectl(&format!("get deviceclass {class} -o jsonpath={{.spec.extendedResourceName}}")).ok();
+    let limits = || ["nvidia.gpudra.dev", "amd.gpudra.dev", "gpu.intel.com"].map(limit_of);
+    let (limits_beside_it, notes, report) = (limits(), release.helm("get notes gpudra"), release.exec("doctor"));
+    kubectl("delete deviceclass rival").ok();
+    assert_eq!(limits_beside_it, ["", "amd.com/gpu", "intel.com/gpu"]);
+    assert_contains(&notes.ok(), &["WARNING", "rival serves nvidia.com/gpu"]);
+    assert_contains(&report.stdout, &["RivalClass", "nvidia.gpudra.dev and rival"]);
+
+    assert!(!release.upgrade(&values).ok().contains("WARNING"));
+    assert_eq!(limits(), ["nvidia.com/gpu", "amd.com/gpu", "intel.com/gpu"]);
+    assert!(Pod::with_limit("intel", "intel.com/gpu", None).running().nodes("main").contains("dri/card3"));
+}

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Once};
 
-use gpudra_model::Dialect;
+use gpudra_model::Pool;
 use gpudra_proto::dra::Claim;
 use serde_json::{Value, json};
 
 use super::process::{Driver, unique};
 use crate::{
-    eventually, items,
+    binary, eventually, items,
     kubectl::{self, kubectl},
     repository, run, sharing, text, tool,
 };
@@ -22,6 +22,12 @@ pub struct Workload {
     pub devices: Vec<String>,
 }
 
+/// A pod that the scheduler has refused.
+struct Refused {
+    workload: Workload,
+    message: String,
+}
+
 impl Workload {
     pub fn delete(self) {
         kubectl(&format!("delete pod/{0} resourceclaim/{0} --force", self.claim.name)).ok();
@@ -31,6 +37,25 @@ impl Workload {
 impl Driver {
     /// Has the real scheduler place a pod on this node with a claim for `devices`. The error is its reason for refusing.
     pub fn schedule(&self, devices: &Value) -> Result<Workload, String> {
+        self.submit(devices).map_err(|refused| {
+            refused.workload.delete();
+            refused.message
+        })
+    }
+
+    /// What `gpudra why` says of a pod with a claim for `devices`, which the scheduler must refuse.
+    #[track_caller]
+    pub fn why_not(&self, devices: &Value) -> String {
+        let workload = match self.submit(devices) {
+            Ok(workload) => panic!("it was given {:?}", workload.devices),
+            Err(refused) => refused.workload,
+        };
+        let answer = run(binary("gpudra").args(["why", &workload.claim.name]), "").ok();
+        workload.delete();
+        answer
+    }
+
+    fn submit(&self, devices: &Value) -> Result<Workload, Box<Refused>> {
         install_classes();
         let name = unique("workload");
         let claim = json!({
@@ -54,8 +79,7 @@ impl Driver {
         if verdict["status"] == "True" {
             return Ok(workload);
         }
-        workload.delete();
-        Err(verdict["message"].to_string())
+        Err(Box::new(Refused { workload, message: verdict["message"].to_string() }))
     }
 
     /// For a pod that must fit. The scheduler's view of the slices may lag, so a refusal is not final.
@@ -73,7 +97,7 @@ impl Driver {
 
     /// One line of an allocation.
     pub fn result(&self, request: &str, device: &str) -> Value {
-        let pool = format!("{}/{}", self.node, Dialect::of_driver(self.name).unwrap().tag());
+        let pool = format!("{}/{}", self.node, Pool::of_driver(self.name).unwrap().tag());
         json!({"request": request, "driver": self.name, "pool": pool, "device": device})
     }
 

@@ -13,6 +13,7 @@ mod instances;
 mod intel_kernel;
 mod layouts;
 mod limits;
+mod links;
 mod live;
 mod mps;
 mod nvml;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpudra_tests::{Driver, Machine, assert_contains, one_of, sharing};
+use gpudra_tests::{Driver, Machine, assert_contains, one_of, request_of, sharing};
 use serde_json::{Value, json};
 
 fn share_with(memory: &str) -> Value {
@@ -53,4 +53,14 @@ fn the_count_of_shares_and_the_claimed_memory_both_bind() {
     assert_contains(&driver.prepare(&driver.place(&devices).claim).unwrap_err(), &["memoryLimit is 2Gi", "1Mi to 1Gi"]);
     driver.place(&share_with("1Gi"));
     assert!(driver.schedule(&share_with("1Gi")).is_err());
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn a_request_for_two_pooled_shares_waits_with_its_cause_and_two_equal_ones_are_given() {
+    let two = request_of("shared.gpudra.dev", &json!({"count": 2}));
+    let pooled = Driver::with_policy(Machine::new("dgx-h100"), "gpus: [{shares: 4}]");
+    assert_contains(&pooled.why_not(&two), &["kubernetes#133705", "equalShares"]);
+    let equal = Driver::with_policy(Machine::new("dgx-h100"), "gpus: [{shares: 4, equalShares: true}]");
+    assert_eq!(equal.place(&two).devices.len(), 2);
 }

@@ -1,5 +1,6 @@
 //! `gpudra run` on a cluster with device taints and partitionable devices.
 
+mod admin_access;
 mod amd_modes;
 mod neighbours;
 mod on_demand;

@@ -147,3 +147,36 @@ fn a_gpu_that_comes_to_be_ignored_is_still_put_back() {
     driver.unprepare(&claim).unwrap();
     assert_eq!(driver.machine.card(CARD), "plain");
 }
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn partitions_fill_one_gpu_before_they_spoil_the_next() {
+    // Four GPUs fit in one slice, within which the scheduler keeps to the order.
+    let rule = |bus| format!("{{match: {{pciAddress: '{bus}:00.0'}}, partitions: {{onDemand: true}}}}");
+    let policy = format!("gpus: [{}, {{ignore: true}}]", ["1b", "43", "52", "61"].map(rule).join(", "));
+    let driver = Driver::with_policy(Machine::new("dgx-h100"), &policy);
+    let halves = [(); 4].map(|()| driver.place(&one_of("partition", "gpu.profile == '3g.40gb'")).devices.remove(0));
+    assert_eq!(
+        halves,
+        ["1b-00-0-3g-40gb-4", "1b-00-0-3g-40gb-0", "43-00-0-3g-40gb-4", "43-00-0-3g-40gb-0"]
+            .map(|it| format!("gpu-0000-{it}"))
+    );
+    assert_eq!(driver.place(&one_of("gpu", "")).devices, ["gpu-0000-52-00-0"]);
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn why_names_the_fault_that_keeps_a_constraint_waiting_on_a_nearly_idle_node() {
+    let rule = |bus| format!("{{match: {{pciAddress: '{bus}:00.0'}}, partitions: {{onDemand: true}}}}");
+    let policy = format!("gpus: [{}, {{ignore: true}}]", ["1b", "43", "52", "61"].map(rule).join(", "));
+    let driver = Driver::with_policy(Machine::new("dgx-h100"), &policy);
+    let request = |name: &str, profile: &str| {
+        let mut request = one_of("partition", &format!("gpu.profile == '{profile}'"))["requests"][0].take();
+        request["name"] = json!(name);
+        request
+    };
+    let requests = [request("small", "1g.10gb"), request("large", "3g.40gb")];
+    let pair = json!({"requests": requests, "constraints": [{"matchAttribute": "gpudra.dev/gpu"}]});
+    driver.place(&pair);
+    assert_contains(&driver.why_not(&pair), &["ConstraintNotMet", "kubernetes#140436", "before Kubernetes 1.36.3"]);
+}

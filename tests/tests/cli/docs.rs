@@ -27,7 +27,11 @@ pub(crate) fn policies() -> Vec<String> {
 fn the_manual_has_each_fault_of_the_scheduler_with_its_versions() {
     let page = page("sharing.md");
     for fault in SchedulerFault::ALL {
-        let spans: Vec<_> = fault.versions.iter().map(|(first, fixed)| format!("{first} until {fixed}")).collect();
+        let in_words = |&(first, fixed)| match fixed {
+            SchedulerFault::NOT_FIXED => format!("From {first}"),
+            fixed => format!("{first} until {fixed}"),
+        };
+        let spans: Vec<_> = fault.versions.iter().map(in_words).collect();
         let row = format!("| {} | It {fault} |", spans.join(", "));
         assert!(page.contains(&row), "{row}");
     }

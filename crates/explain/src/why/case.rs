@@ -50,6 +50,12 @@ impl Case {
         self.pod.status.as_ref()?.phase.as_deref()
     }
 
+    /// What the scheduler has said of the pod, if it has not placed it.
+    pub(super) fn verdict(&self) -> Option<&str> {
+        let mut conditions = self.pod.status.as_ref()?.conditions.iter().flatten();
+        conditions.find(|condition| condition.type_ == "PodScheduled")?.message.as_deref()
+    }
+
     pub(super) fn last_event(&self, reason: &str) -> Option<&str> {
         let events = self.events.iter().filter(|event| event.reason.as_deref() == Some(reason));
         events.max_by_key(|event| event.last_timestamp.as_ref().map(|time| time.0))?.message.as_deref()

@@ -1,6 +1,6 @@
 //! Finds the DeviceClass of a request or of a resource limit, or says why there is none.
 
-use gpudra_model::{Dialect, some_of};
+use gpudra_model::{Dialect, RESOURCE_ANNOTATION, some_of};
 use k8s_openapi::api::{core::v1::Node, resource::v1::DeviceClass};
 
 use super::{
@@ -11,8 +11,6 @@ use crate::catalog::amount;
 
 /// Every class serves the limit that has this prefix before the class's name.
 pub(super) const CLASS_AS_RESOURCE: &str = "deviceclass.resource.kubernetes.io/";
-/// The chart repeats `extendedResourceName` here, because an API server drops that field while its gate is off.
-const EXTENDED_RESOURCE: &str = "gpudra.dev/extended-resource";
 
 pub(super) fn class_named<'a>(case: &'a Case, name: &str) -> OrExplained<&'a DeviceClass> {
     let found = case.classes.iter().find(|class| class.metadata.name.as_deref() == Some(name));
@@ -47,12 +45,13 @@ pub(super) fn class_for_limit<'a>(case: &'a Case, resource: &str) -> OrExplained
         return Err(cannot_tell(format!("a device plugin offers {resource} too, as on {node}"), DESCRIBE));
     }
     let serves_it = |class: &&DeviceClass| class.spec.extended_resource_name.as_deref() == Some(resource);
-    if let Some(class) = case.classes.iter().find(serves_it) {
+    // Of several, the scheduler takes the newest.
+    if let Some(class) = case.classes.iter().filter(serves_it).max_by_key(|class| &class.metadata.creation_timestamp) {
         return Ok(class);
     }
 
     let intended: Vec<_> =
-        case.classes.iter().filter_map(|class| class.metadata.annotations.as_ref()?.get(EXTENDED_RESOURCE)).collect();
+        case.classes.iter().filter_map(|class| class.metadata.annotations.as_ref()?.get(RESOURCE_ANNOTATION)).collect();
     let is_gate_off = !intended.is_empty() && case.classes.iter().all(|it| it.spec.extended_resource_name.is_none());
     let class_name = resource.strip_prefix(CLASS_AS_RESOURCE);
     if is_gate_off && (class_name.is_some() || intended.iter().any(|name| *name == resource)) {

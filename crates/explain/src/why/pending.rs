@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpudra_controller::{Leftover, left_over_resources};
-use gpudra_model::{Reason, some_of};
+use gpudra_model::{Reason, Version, some_of};
 
 use super::{
     absence,
@@ -11,13 +11,20 @@ use super::{
     explanation::{Cause, Explanation, OrExplained, cannot_tell},
     matching::{first_mismatch, matching_devices},
     node_selection::eligible_nodes,
+    pools,
     requests::{Alternative, gpu_limits},
+    scheduler_faults,
     search::{Candidates, Request, Rules, Search},
 };
 use crate::{catalog::Catalog, selector::Evaluator, snapshot::Snapshot};
 
 /// `unallocated` has the alternatives of each request.
-pub(super) fn explain(case: &Case, snapshot: &Snapshot, unallocated: &[Vec<Alternative>]) -> OrExplained<Explanation> {
+pub(super) fn explain(
+    case: &Case,
+    snapshot: &Snapshot,
+    unallocated: &[Vec<Alternative>],
+    version: Option<Version>,
+) -> OrExplained<Explanation> {
     let eligible = case.nodes.as_ref().map(|nodes| eligible_nodes(&case.pod, nodes));
     if eligible.as_ref().is_some_and(BTreeSet::is_empty) {
         return Ok(quote_scheduler(case, "no node has the labels that it selects"));
@@ -36,6 +43,11 @@ pub(super) fn explain(case: &Case, snapshot: &Snapshot, unallocated: &[Vec<Alter
         if request.iter().all(|candidates| candidates.devices.is_empty())
             && let Some(last) = alternatives.last()
         {
+            if let Some(explanation) =
+                pools::incomplete(snapshot, |slice| slice.node_name.as_deref().is_some_and(is_eligible))
+            {
+                return Ok(explanation);
+            }
             let mismatch = first_mismatch(&mut evaluator, last, &devices);
             return Ok(absence::nothing_matches(snapshot, &is_eligible, last, &mismatch));
         }
@@ -46,10 +58,13 @@ pub(super) fn explain(case: &Case, snapshot: &Snapshot, unallocated: &[Vec<Alter
     let gave_up = || quote_scheduler(case, "there are too many ways to combine its devices");
     let fits = |rules| search.fits(rules).ok_or_else(gave_up);
     if fits(Rules::OtherClaims)? {
-        let matching = requests.iter().flatten().flat_map(|candidates| &candidates.devices);
-        if let Some(explanation) =
-            leftover_of_a_device_plugin(case, &matching.filter_map(|device| device.node).collect())
-        {
+        let matching = || requests.iter().flatten().flat_map(|candidates| &candidates.devices);
+        let pools_with_matches: BTreeSet<_> = matching().map(|device| device.pool).collect();
+        let cause = leftover_of_a_device_plugin(case, &matching().filter_map(|device| device.node).collect())
+            .or_else(|| scheduler_faults::certain(&search))
+            .or_else(|| pools::incomplete(snapshot, |slice| pools_with_matches.contains(slice.pool.name.as_str())))
+            .or_else(|| scheduler_faults::likely(&requests, version).filter(|_| is_refused_for_its_claims(case)));
+        if let Some(explanation) = cause {
             return Ok(explanation);
         }
         return Ok(match &snapshot.claims {
@@ -61,7 +76,10 @@ pub(super) fn explain(case: &Case, snapshot: &Snapshot, unallocated: &[Vec<Alter
         return Ok(absence::too_few(snapshot, &is_eligible, search.shortage()));
     }
     if !fits(Rules::Constraints)? {
-        return Ok(unmet_constraint(&requests));
+        return Ok(match unreadable_constraint(&requests, version) {
+            Some(finding) => quote_scheduler(case, &finding),
+            None => unmet_constraint(&requests),
+        });
     }
     if !fits(Rules::Taints)? {
         return Ok(tainted(&requests));
@@ -80,6 +98,25 @@ fn leftover_of_a_device_plugin(case: &Case, with_devices: &BTreeSet<&str>) -> Op
     let leftovers: Option<Vec<_>> = nodes.map(|node| left_over_resources(node).find(is_asked)).collect();
     let problem = leftovers?.into_iter().next()?.problem;
     Some(Cause::DriverNotReady.says(format!("The GPUs are free, but {}", problem.cause), problem.reason.cure()))
+}
+
+/// gpudra reads the API of 1.34, so it sees neither attributes that are lists nor those that a request derives.
+fn unreadable_constraint(requests: &[Request], version: Option<Version>) -> Option<String> {
+    let can_derive = version >= Some(Version::new(1, 37, 0));
+    for Candidates { alternative, devices } in requests.iter().flatten() {
+        for name in
+            alternative.constraints.iter().flat_map(|it| it.match_attribute.iter().chain(&it.distinct_attribute))
+        {
+            let key = name.rsplit('/').next();
+            if devices.iter().flat_map(|device| device.unreadable_attributes()).any(|it| Some(it) == key) {
+                return Some(format!("it cannot read the attribute {name}, which may be a list"));
+            }
+            if can_derive && devices.iter().all(|device| device.attribute(name).is_none()) {
+                return Some(format!("no device has the attribute {name}, and it cannot see `derivedAttributes`"));
+            }
+        }
+    }
+    None
 }
 
 fn unmet_constraint(requests: &[Request]) -> Explanation {
@@ -117,11 +154,13 @@ fn tainted(requests: &[Request]) -> Explanation {
     Cause::Tainted.says(format!("Devices that it needs are tainted: {}", some_of(described)), cure)
 }
 
+fn is_refused_for_its_claims(case: &Case) -> bool {
+    case.verdict().is_some_and(|verdict| verdict.contains("cannot allocate all claims"))
+}
+
 /// For a pod whose cause gpudra has not found. `finding` is what it does know.
 fn quote_scheduler(case: &Case, finding: &str) -> Explanation {
-    let mut conditions = case.pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    let scheduled = conditions.find(|condition| condition.type_ == "PodScheduled");
-    let Some(message) = scheduled.and_then(|condition| condition.message.as_deref()) else {
+    let Some(message) = case.verdict() else {
         return cannot_tell(finding, "The scheduler has not looked at it yet");
     };
     let verdict = message.split_once(" preemption:").map_or(message, |(verdict, _)| verdict);

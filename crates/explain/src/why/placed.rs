@@ -1,7 +1,7 @@
 //! A pod that has a node.
 
 use gpudra_controller::results_of;
-use gpudra_model::{Dialect, some_of};
+use gpudra_model::{Pool, some_of};
 use k8s_openapi::api::{
     core::v1::{ContainerStateWaiting, PodStatus},
     resource::v1::{DeviceRequestAllocationResult, ResourceClaim},
@@ -25,7 +25,7 @@ pub(super) fn explain(case: &Case, snapshot: &Snapshot, node: &str, claims: &[&R
         return Cause::PrepareFailed.says(message, "Use a nodeSelector in place of spec.nodeName");
     }
     let results = claims.iter().flat_map(|claim| results_of(claim));
-    let (gpus, other_devices): (Vec<_>, Vec<_>) = results.partition(|it| Dialect::of_driver(&it.driver).is_some());
+    let (gpus, other_devices): (Vec<_>, Vec<_>) = results.partition(|it| Pool::of_driver(&it.driver).is_some());
     if gpus.is_empty() {
         return match requests::gpu_limits(case).first() {
             Some((resource, _)) => {

@@ -33,6 +33,10 @@ pub(super) enum Rules {
     Taints,
     /// What other claims have is not available.
     OtherClaims,
+    /// Admin access draws on counters. This and the next are faults of the scheduler.
+    CountersForAdmin,
+    /// A request gets no further in a slice than to its spacers.
+    Spacers,
 }
 
 pub(super) struct Shortage {
@@ -148,6 +152,8 @@ impl<'a> NodeSearch<'a> {
                 available.retain(|device| candidates.barring_taint(device).is_none());
             }
             available.retain(|device| self.take(used, candidates.alternative, device).is_some());
+            // The devices that can only be among a request's first are tried first.
+            available.sort_by_key(|device| device.before_spacers);
             if self.pick(candidates.alternative, &available, candidates.count_wanted(), used, later) {
                 return true;
             }
@@ -167,12 +173,16 @@ impl<'a> NodeSearch<'a> {
         if count == 0 {
             return self.serve(later, used);
         }
+        let position = self.picks.iter().filter(|(other, _)| ptr::eq(*other, alternative)).count();
         for (index, &device) in available.iter().enumerate() {
             if available.len() - index < count || self.tries_left == 0 {
                 break;
             }
             self.tries_left -= 1;
             if self.rules >= Rules::Constraints && !alternative.constraints.iter().all(|it| self.meets(it, device)) {
+                continue;
+            }
+            if self.rules >= Rules::Spacers && device.before_spacers.is_some_and(|count| position >= count) {
                 continue;
             }
             let Some(used_with_it) = self.take(used, alternative, device) else { continue };
@@ -187,10 +197,13 @@ impl<'a> NodeSearch<'a> {
     }
 
     fn take(&self, used: &Used, alternative: &Alternative, device: &PublishedDevice) -> Option<Used> {
-        if alternative.has_admin_access {
-            return Some(used.clone());
+        if !alternative.has_admin_access {
+            self.catalog.take(used, device, alternative.capacity_asked())
+        } else if self.rules >= Rules::CountersForAdmin {
+            self.catalog.take_counters(used, device)
+        } else {
+            Some(used.clone())
         }
-        self.catalog.take(used, device, alternative.capacity_asked())
     }
 
     /// Whether `device` goes with the devices that were picked under the same constraint.

@@ -12,14 +12,14 @@ use gpudra_model::{Cluster, Dialect, Features, Inventory, Reason, SchedulerFault
 use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
     core::v1::{ContainerStatus, Node, Pod},
-    resource::v1::ResourceSlice,
+    resource::v1::{DeviceClass, ResourceSlice},
 };
 use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, PostParams},
 };
 
-use super::finding::Finding;
+use super::{classes::rival_class, finding::Finding};
 use crate::{cli::ClusterArgs, cluster};
 
 const RBAC: &str = "rbac";
@@ -44,6 +44,7 @@ pub(super) struct ApiView {
     features: Reply<Features>,
     denied: Reply<Vec<String>>,
     slices: Reply<Vec<ResourceSlice>>,
+    classes: Reply<Vec<DeviceClass>>,
     driver_pods: Reply<Vec<Pod>>,
     users: Reply<NodeUsers>,
 }
@@ -66,6 +67,7 @@ impl ApiView {
             features: in_words(detect_features(&client, node).await),
             denied: in_words(denied_rights(&client).await),
             users,
+            classes: in_words(list_all(Api::all(client.clone()), ListParams::default()).await),
             driver_pods: in_words(list_all(Api::all(client.clone()), on_node.clone().labels(DRIVER_PODS)).await),
             slices: in_words(list_all(Api::all(client), on_node).await),
         })
@@ -173,6 +175,11 @@ fn rivals<'a>(view: &'a ApiView, inventory: &Inventory) -> Result<Finding, &'a s
         && let Some(leftover) = left_over_resources(view.node()?).find(|left| is_served(left.vendor))
     {
         return Ok(Finding::of(RIVALS, &leftover.problem));
+    }
+    if found.is_empty()
+        && let Some(problem) = rival_class(view.classes.as_deref().unwrap_or_default())
+    {
+        return Ok(Finding::of(RIVALS, &problem));
     }
     if found.is_empty() {
         return Ok(Finding::ok(RIVALS, "no other plugin offers these GPUs"));

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use flate2::{Compression, write::GzEncoder};
-use gpudra_model::{Dialect, Inventory};
+use gpudra_model::{Inventory, Pool};
 use gpudra_node::load_policy;
 use serde_json::{Value, json};
 
@@ -67,7 +67,7 @@ fn node(view: &ApiView) -> Value {
 
 fn gpu_slices(view: &ApiView) -> Value {
     let specs = view.slices().unwrap_or_default().iter().map(|slice| &slice.spec);
-    json!(Vec::from_iter(specs.filter(|spec| Dialect::of_driver(&spec.driver).is_some())))
+    json!(Vec::from_iter(specs.filter(|spec| Pool::of_driver(&spec.driver).is_some())))
 }
 
 fn write_archive(path: &Path, files: &[(PathBuf, Vec<u8>)]) -> io::Result<()> {

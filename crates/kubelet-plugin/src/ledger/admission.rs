@@ -30,10 +30,10 @@ pub(super) fn admit(
     for allocated in &allocation.devices {
         let mut grant = allocated.grant.clone();
         let view = view_of(&grant, owners)?;
-        if grant.admin {
-            view.admit_admin(&grant.device).map_err(|refusal| ClaimError::refused(&view, refusal))?;
-        } else {
+        if !grant.admin {
             grant.limits = admit_holder(allocated, &claim, &view, transaction)?;
+        } else if !grant.admin_pool {
+            view.admit_admin(&grant.device).map_err(|refusal| ClaimError::refused(&view, refusal))?;
         }
         claim.grants.push(grant);
         views.push(view);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpudra_model::{GpuView, Owners, Problem, Reason, Vendor, cause_chain};
+use gpudra_model::{Access, GpuView, Limits, Owners, Problem, Reason, Vendor, cause_chain};
 
 use super::admission::view_of;
 use crate::{
@@ -91,12 +91,27 @@ impl Specs {
 
     fn access<'a>(&self, grant: &'a Grant) -> Result<GrantAccess<'a>, ClaimError> {
         let view = view_of(grant, &*self.owners)?;
+        let access =
+            if grant.admin_pool { self.access_to_whole_gpu(&view) } else { self.access_to_device(grant, &view)? };
+        let vendor = view.pci.vendor;
+        Ok(GrantAccess { grant, vendor, access, driver_files: self.owners.driver_files(vendor) })
+    }
+
+    fn access_to_device(&self, grant: &Grant, view: &GpuView) -> Result<Access, ClaimError> {
         let device =
             if grant.admin { view.usable_by_admin(&grant.device) } else { view.usable(&grant.device).cloned() };
-        let device = device.map_err(|refusal| ClaimError::refused(&view, refusal))?;
+        let device = device.map_err(|refusal| ClaimError::refused(view, refusal))?;
         let access = self.owners.backend(device.vendor).access(&device, &grant.limits);
-        let access = access.map_err(|problem| problem.on(device.gpu))?;
-        Ok(GrantAccess { grant, vendor: device.vendor, access, driver_files: self.owners.driver_files(device.vendor) })
+        Ok(access.map_err(|problem| problem.on(device.gpu))?)
+    }
+
+    /// A monitor has to start just when a GPU is broken, so it gets nothing for one that cannot be reached.
+    fn access_to_whole_gpu(&self, view: &GpuView) -> Access {
+        let Some(device) = view.as_a_whole() else { return Access::default() };
+        self.owners.backend(device.vendor).access(&device, &Limits::default()).unwrap_or_else(|problem| {
+            tracing::info!(gpu = device.name, "admin access gets no device nodes: {problem}");
+            Access::default()
+        })
     }
 }
 

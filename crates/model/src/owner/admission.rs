@@ -62,6 +62,11 @@ impl GpuView {
         Ok(Device { handle: device.handle.or(of_gpu), ..device.clone() })
     }
 
+    /// The whole GPU, also if it is partitioned, for a device of the admin pool. `None` while it does not answer.
+    pub fn as_a_whole(&self) -> Option<Device> {
+        self.gpu().map(|gpu| gpu.whole_device())
+    }
+
     /// Why the device of this name is not there to be had.
     pub fn absence(&self, name: &str) -> Refusal {
         if self.state == State::Released(Recipient::DriverUpgrade) {

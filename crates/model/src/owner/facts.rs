@@ -64,7 +64,7 @@ pub(crate) struct Owner {
     last_alarm: Moment,
     pub(crate) record: HealthRecord,
     pub(super) entry: Option<Entry>,
-    pub(super) is_held: bool,
+    pub(crate) is_held: bool,
     pub(super) change: Progress,
     /// How often the GPU may have been reset, which undoes its settings.
     pub(super) restarts: u64,

@@ -31,7 +31,6 @@ enableServiceLinks: false
 {{- end }}
 
 {{- define "gpudra.nodeContainer" -}}
-image: {{ include "gpudra.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
@@ -73,5 +72,43 @@ securityContext:
 {{- range $index, $path := include "gpudra.writable" . | splitList "," }}
 - name: writable-{{ $index }}
   hostPath: {path: {{ quote $path }}, type: {{ eq $path "/run/gpudra" | ternary "DirectoryOrCreate" "Directory" }}}
+{{- end }}
+{{- end }}
+
+{{/*
+The resource limits that only another driver's class serves, each with that class, as JSON. The newest class wins in the
+whole cluster, so to claim such a limit would strand the pods on that driver's nodes.
+*/}}
+{{- define "gpudra.resourcesOfRivals" -}}
+{{- $theirs := dict }}
+{{- $ours := list }}
+{{- range (lookup "resource.k8s.io/v1" "DeviceClass" "" "").items }}
+  {{- $resource := dig "spec" "extendedResourceName" "" . }}
+  {{- if dig "metadata" "annotations" "gpudra.dev/extended-resource" "" . }}
+    {{- $ours = append $ours $resource }}
+  {{- else if regexMatch `^((nvidia|amd|intel)\.com/(gpu$|mig-)|gpu\.intel\.com/)` $resource }}
+    {{- $_ := set $theirs $resource .metadata.name }}
+  {{- end }}
+{{- end }}
+{{- range $ours }}{{ $_ := unset $theirs . }}{{ end }}
+{{- toJson $theirs }}
+{{- end }}
+
+{{/* Empty while MPS is off. */}}
+{{- define "gpudra.hasMps" -}}
+{{- $byDefault := include "gpudra.dialects" . | contains "nvidia" }}
+{{- if kindIs "bool" .Values.mps.enabled | ternary .Values.mps.enabled $byDefault }}true{{ end }}
+{{- end }}
+
+{{/*
+The image of the MPS pods. To replace one ends its clients' work, and `--wait` waits for every pod whose image has changed.
+So pods that work keep their image.
+*/}}
+{{- define "gpudra.mpsImage" -}}
+{{- $installed := lookup "apps/v1" "DaemonSet" .Release.Namespace "gpudra-mps" }}
+{{- if and (dig "status" "numberReady" 0 $installed) (ne (toString .Values.mps.keepImage) "false") }}
+  {{- (first $installed.spec.template.spec.containers).image }}
+{{- else }}
+  {{- include "gpudra.image" . }}
 {{- end }}
 {{- end }}

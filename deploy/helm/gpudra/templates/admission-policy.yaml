@@ -27,8 +27,9 @@ spec:
       messageExpression: '"gpudra on " + variables.node + " may write only the slices of that node"'
     # Every dialect's, so that one that has been turned off can be withdrawn.
     - expression: >-
-        variables.specs.all(spec, spec.driver == "gpudra.dev" || ["nvidia", "amd", "intel"].exists(vendor,
-          spec.driver == "gpu." + vendor + ".com" && spec.pool.name.endsWith("/gpudra-" + vendor)))
+        variables.specs.all(spec, spec.driver in ["gpudra.dev", "admin.gpudra.dev"] ||
+          ["nvidia", "amd", "intel"].exists(vendor,
+            spec.driver == "gpu." + vendor + ".com" && spec.pool.name.endsWith("/gpudra-" + vendor)))
       message: gpudra may write only the slices of its own driver
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -25,6 +25,7 @@ spec:
       {{- include "gpudra.nodePod" . | nindent 6 }}
       containers:
         - name: gpudra
+          image: {{ include "gpudra.image" . | quote }}
           {{- include "gpudra.nodeContainer" . | nindent 10 }}
           args: [run]
           env:
@@ -42,6 +43,7 @@ spec:
             {{- if .Values.nodeLabels }}
             - {name: GPUDRA_NODE_LABELS, value: "true"}
             {{- end }}
+            - {name: GPUDRA_ADMIN_POOL, value: "true"}
             - {name: GPUDRA_LISTEN, value: ":{{ .Values.port }}"}
             - {name: GPUDRA_RESCAN_PERIOD, value: {{ quote .Values.rescanPeriod }}}
             - {name: GPUDRA_LOG_LEVEL, value: {{ quote .Values.logLevel }}}

@@ -6,6 +6,7 @@
 {{- /* Each class's selector, and the extended resource of those that have one. */}}
 {{- $classes := dict
   "gpu.gpudra.dev" $whole
+  "admin.gpudra.dev" `device.driver == "admin.gpudra.dev"`
   "partition.gpudra.dev" (printf `%s && %s.type == "partition"` $own $gpu)
   "shared.gpudra.dev" (printf `device.driver == "gpudra.dev" && %s.shared` $gpu) }}
 {{- $resources := dict }}
@@ -28,6 +29,9 @@
 {{- if .Values.extendedResources }}
   {{- range list "nvidia" "amd" }}
     {{- $_ := set $resources (printf (has . $dialects | ternary "gpu.%s.com" "%s.gpudra.dev") .) (print . ".com/gpu") }}
+  {{- end }}
+  {{- if has "intel" $dialects }}
+    {{- $_ := set $resources "gpu.intel.com" "intel.com/gpu" }}
   {{- end }}
   {{- /* A class has one resource, and Intel has one for each kernel driver. */}}
   {{- $kernelDriver := printf `%s && has(%s.kernelDriver) && %s.kernelDriver` $own $gpu $gpu }}
@@ -54,6 +58,7 @@
   {{- end }}
 {{- end }}
 
+{{- $ofRivals := include "gpudra.resourcesOfRivals" . | fromJson }}
 {{- range $name, $selector := $classes }}
 ---
 apiVersion: resource.k8s.io/v1
@@ -67,7 +72,9 @@ metadata:
   {{- end }}
 spec:
   {{- with get $resources $name }}
+  {{- if not (hasKey $ofRivals .) }}
   extendedResourceName: {{ . }}
+  {{- end }}
   {{- end }}
   selectors:
     - cel:

@@ -1,5 +1,4 @@
-{{- $byDefault := include "gpudra.dialects" . | contains "nvidia" }}
-{{- if kindIs "bool" .Values.mps.enabled | ternary .Values.mps.enabled $byDefault }}
+{{- if include "gpudra.hasMps" . }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -21,6 +20,7 @@ spec:
       hostPID: true
       containers:
         - name: mps
+          image: {{ include "gpudra.mpsImage" . | quote }}
           {{- include "gpudra.nodeContainer" . | nindent 10 }}
           args: [mps]
           env:

@@ -18,6 +18,10 @@ rules:
     resources: [resourceclaims]
     # list: one page at most, and only while a GPU waits to change its layout or dialect.
     verbs: [get, list]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    # Only for `gpudra doctor`.
+    verbs: [list]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch{{ if .Values.nodeLabels }}, patch{{ end }}]

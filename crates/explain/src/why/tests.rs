@@ -1,0 +1,71 @@
+//! Causes that only a cluster after 1.34 has, or that last only a moment on a real one.
+
+use gpudra_controller::pods_of;
+use gpudra_model::Version;
+use serde_json::{Value, from_value, json};
+
+use super::{Case, Cause, Explanation, why_on_version};
+use crate::snapshot::Snapshot;
+
+/// A pod with a claim for `devices`, beside one slice with one device, in a pool that should have `slice_count`.
+fn explain(devices: &Value, slice_count: i64, minor_version: u32) -> Explanation {
+    let attributes = json!({"numaNodes": {"ints": [0, 1]}, "arch": {"string": "ada"}});
+    let pool = json!({"name": "n/gpudra", "generation": 1, "resourceSliceCount": slice_count});
+    let spec = json!({"driver": "gpudra.dev", "nodeName": "n", "pool": pool, "devices": [{"name": "d", "attributes": attributes}]});
+    let slices = vec![from_value(json!({"spec": spec})).unwrap()];
+    let snapshot = Snapshot { slices, claims: Ok(Vec::new()), events: Vec::new(), drivers: None };
+
+    let pod_spec = json!({"containers": [], "resourceClaims": [{"name": "gpu", "resourceClaimName": "claim"}]});
+    let case = Case {
+        pod: from_value(json!({"spec": pod_spec})).unwrap(),
+        events: Vec::new(),
+        claims: [("claim".into(), from_value(json!({"spec": {"devices": devices}})).unwrap())].into(),
+        templates: Default::default(),
+        classes: vec![from_value(json!({"metadata": {"name": "any"}, "spec": {}})).unwrap()],
+        nodes: None,
+    };
+    why_on_version(&case, &snapshot, Some(Version::new(1, minor_version, 0)))
+}
+
+fn selecting(expression: &str) -> Value {
+    let exactly = json!({"deviceClassName": "any", "selectors": [{"cel": {"expression": expression}}]});
+    json!({"requests": [{"name": "gpu", "exactly": exactly}]})
+}
+
+fn matching(attribute: &str) -> Value {
+    let mut devices = selecting("true");
+    devices["constraints"] = json!([{"matchAttribute": attribute}]);
+    devices
+}
+
+#[track_caller]
+fn assert_says(explanation: Explanation, cause: Cause, words: &str) {
+    assert!(explanation.cause == cause && explanation.message.contains(words), "{explanation:?}");
+}
+
+#[test]
+fn an_incomplete_pool_is_named_whether_or_not_its_device_matches() {
+    for expression in ["true", "false"] {
+        assert_says(explain(&selecting(expression), 2, 35), Cause::DriverNotReady, "n/gpudra has 1 of its 2 slices");
+    }
+    assert_says(explain(&selecting("false"), 1, 35), Cause::SelectorMatchesNothing, "`false`");
+}
+
+#[test]
+fn a_list_or_a_derived_attribute_is_not_taken_for_a_missing_one() {
+    let in_list = selecting("1 in device.attributes['gpudra.dev'].numaNodes");
+    assert_says(explain(&in_list, 1, 36), Cause::CannotTell, "such as a list");
+    let beside_list = selecting("device.attributes['gpudra.dev'].arch == 'hopper'");
+    assert_says(explain(&beside_list, 1, 36), Cause::SelectorMatchesNothing, "arch is ada");
+
+    assert_says(explain(&matching("gpudra.dev/numaNodes"), 1, 36), Cause::CannotTell, "may be a list");
+    assert_says(explain(&matching("derived/socket"), 1, 37), Cause::CannotTell, "derivedAttributes");
+    assert_says(explain(&matching("derived/socket"), 1, 36), Cause::ConstraintNotMet, "absent");
+}
+
+#[test]
+fn a_pod_group_is_not_shown_as_a_pod() {
+    let users = ["pods", "podgroups"].map(|resource| json!({"resource": resource, "name": "a", "uid": "1"}));
+    let claim = json!({"metadata": {"namespace": "team"}, "spec": {}, "status": {"reservedFor": users}});
+    assert_eq!(Vec::from_iter(pods_of(&from_value(claim).unwrap())), ["team/a", "team/podgroups/a"]);
+}

@@ -22,9 +22,10 @@ TESTS = lint test-unit test-real-programs test-api test-e2e test-containerd-2 te
 demo: ready-for-demo
 	@scripts/with-cluster scripts/demo
 
-BENCHMARKS = node isolation faults soak fleet scheduler packing pods
+BENCHMARKS = node memory isolation faults soak fleet scheduler packing pods
 # The parts of the cluster that each needs. `pods` needs all.
 UP_TO_node = api
+UP_TO_memory = api
 UP_TO_isolation = api
 UP_TO_faults = api
 UP_TO_soak = api
@@ -32,14 +33,14 @@ UP_TO_fleet = control-plane
 UP_TO_scheduler = control-plane
 UP_TO_packing = control-plane
 # Those that offer partitions on demand.
-WITH_COUNTERS = isolation fleet scheduler packing
+WITH_COUNTERS = memory isolation fleet scheduler packing
 define run_benchmark
 	UP_TO=$(UP_TO_$1) GATES=$(if $(filter $1,$(WITH_COUNTERS)),$(COUNTER_GATES)) scripts/with-cluster gpudra-bench $1 $2
 
 endef
 
 bench: GPUDRA_TEST_BIN := $(GPUDRA_TEST_BIN:debug=release)
-bench: ready-for-demo
+bench: ready-for-test
 	cargo build --workspace --locked --release
 	$(foreach name,$(or $(ONLY),$(BENCHMARKS)),$(call run_benchmark,$(name)))
 

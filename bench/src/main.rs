@@ -8,6 +8,7 @@ mod figures;
 mod fleet;
 mod isolation;
 mod kubelet;
+mod memory;
 mod node;
 mod nodes;
 mod packing;
@@ -31,8 +32,10 @@ struct Arguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
-    /// One node's prepares, start, memory and idle requests, beside the floor
+    /// One node's prepares, start and idle requests, beside the floor
     Node,
+    /// One node's memory, also with NVIDIA's real NVML
+    Memory,
     /// What a MIG claim pays for a hung GPU beside its own, and for many GPUs
     Isolation,
     /// How soon a fault, and its end, show in the slices
@@ -45,7 +48,7 @@ enum Benchmark {
     Scheduler,
     /// How much of a node a stream of partition claims can use
     Packing,
-    /// A pod's start with a GPU and without
+    /// A pod's start with a GPU and without, and that of a pod which waits for gpudra
     Pods,
 }
 
@@ -57,6 +60,7 @@ fn main() {
         Benchmark::Node => {
             node::run(node::Sizes { samples: size(200, 5), most_held: size(1000, 20), idle: seconds(30, 1) })
         }
+        Benchmark::Memory => memory::run(seconds(25, 0), size(4000, 8)),
         Benchmark::Isolation => {
             isolation::run(isolation::Sizes { hang: seconds(30, 1), many_gpus: size(128, 16), cycles: size(50, 1) })
         }
@@ -64,7 +68,7 @@ fn main() {
         Benchmark::Soak => soak::run(size(100_000, 400)),
         Benchmark::Fleet => fleet::run([size(20, 1), size(200, 2)], seconds(15, 1)),
         Benchmark::Scheduler => scheduler::run(size(200, 2), size(1000, 10)),
-        Benchmark::Packing => packing::run(size(30, 1)),
+        Benchmark::Packing => packing::run(size(100, 1)),
         Benchmark::Pods => pods::run(size(20, 1)),
     }
 }

@@ -18,10 +18,12 @@ use crate::{
     figures::{header, median, millis},
     kubelet::{Kubelet, path_of},
     nodes::{self, Plan},
-    processes::{children_cpu, memory, own_cpu},
+    processes::{children_cpu, own_cpu},
 };
 
 const ROUNDS: usize = 5;
+/// Eight prepares at once come after one in so many single ones.
+const ONE_BURST_IN: usize = 5;
 /// The pause before a timing, for the API server to finish with the request before it.
 const REST: Duration = Duration::from_millis(50);
 /// The type of file system that `statfs` gives for a tmpfs.
@@ -34,19 +36,17 @@ pub(crate) struct Sizes {
     pub(crate) idle: Duration,
 }
 
-/// The medians of the floor's parts, in milliseconds.
-struct Floor {
-    grpc: f64,
-    get: f64,
-    fsync: f64,
-    /// All three, one after another, right after the write that allocates a claim.
-    after_allocation: f64,
+/// Medians in milliseconds. The floor and the prepares take turns, each right after an allocation of its own, so that
+/// all meet the same load of the API server and the disk.
+struct Paired {
+    floor: f64,
+    one_prepare: f64,
+    eight_prepares: f64,
 }
 
 /// What a node takes while nothing happens.
 struct Idle {
     requests: usize,
-    pss_mib: f64,
     millicores: f64,
 }
 
@@ -62,27 +62,22 @@ pub(crate) fn run(Sizes { samples, most_held, idle: idle_time }: Sizes) {
     let slice_back = median((0..ROUNDS).map(|_| millis_until_a_new_slice(&api, || api.delete(&slice))));
 
     let kubelet = Kubelet::new(&api, &driver);
-    let Floor { grpc, get, fsync, after_allocation } = measure_floor(&api, &kubelet, &driver, samples);
-    let at_once = median((0..samples).map(|number| time_prepares(&kubelet, number..number + 1, Duration::ZERO)));
-    let eight = median((0..ROUNDS * 3).map(|_| time_prepares(&kubelet, 0..8, REST)));
+    let Paired { floor, one_prepare, eight_prepares } = measure_paired(&api, &kubelet, &driver, samples);
     let some_held = most_held / 10;
     let [beside_one, beside_some, beside_most] = prepare_beside(&api, [1, some_held, most_held], samples);
     let binary_mb = fs::metadata(binary("gpudra").get_program()).unwrap().len() as f64 / 1e6;
 
-    let floor = grpc + get + fsync;
-    println!("The floor is {floor:.2} ms: gRPC {grpc:.2}, GET {get:.2}, fsync {fsync:.2}.");
-    println!("Its parts one after another, just after an allocation as a prepare is, take {after_allocation:.2} ms.");
+    println!("The floor is {floor:.2} ms.");
     header(&["", "Measured", "Target"]);
     let row_over_floor = |what: &str, time: f64, target: f64| {
         println!("| {what} | {:.2} × floor ({time:.2} ms) | {target} × |", time / floor);
     };
-    row_over_floor("Prepare, median, called at once", at_once, 1.25);
-    row_over_floor("Eight prepares at once", eight, 6.0);
+    row_over_floor("Prepare", one_prepare, 1.1);
+    row_over_floor("Eight prepares at once", eight_prepares, 4.0);
     println!("| Prepare beside {some_held} claims, over beside 1 | {:.2} × | 1.25 × |", beside_some / beside_one);
     println!("| Prepare beside {most_held} claims, over beside 1 | {:.2} × | 1.5 × |", beside_most / beside_one);
     row_over_floor("Start to first slice", start, 50.0);
     row_over_floor("A deleted slice is back after", slice_back, 50.0);
-    println!("| Idle memory, PSS of both processes | {:.1} MiB | 15 MiB |", idle.pss_mib);
     println!("| Idle CPU | {:.1} millicores | |", idle.millicores);
     println!("| Binary | {binary_mb:.1} MB | 15 MB |");
     println!("| API requests in {} idle seconds | {} | 0 |", idle_time.as_secs(), idle.requests);
@@ -111,11 +106,7 @@ fn measure_idle(driver: &Driver, duration: Duration) -> Idle {
     let cpu_before = cpu_so_far();
     thread::sleep(duration);
     let cpu = cpu_so_far().saturating_sub(cpu_before);
-    Idle {
-        requests: api::requests().len() - requests_before,
-        pss_mib: memory(driver, "Pss"),
-        millicores: 1e3 * cpu.div_duration_f64(duration),
-    }
+    Idle { requests: api::requests().len() - requests_before, millicores: 1e3 * cpu.div_duration_f64(duration) }
 }
 
 /// The milliseconds to prepare new claims for the GPUs of these numbers, all at once, `rest` after their allocation.
@@ -148,31 +139,30 @@ fn prepare_beside(api: &Api, held: [usize; 3], samples: usize) -> [f64; 3] {
     times.map(median)
 }
 
-fn measure_floor(api: &Api, kubelet: &Kubelet, driver: &Driver, samples: usize) -> Floor {
+fn measure_paired(api: &Api, kubelet: &Kubelet, driver: &Driver, samples: usize) -> Paired {
     let file = driver.checkpoint().with_file_name("floor");
     let file_system = rustix::fs::statfs(file.parent().unwrap()).unwrap();
     assert_ne!(file_system.f_type, TMPFS, "set TMPDIR to a folder on a disk");
-    let get = |path: &str| {
-        api.text(Method::GET, path, &Value::Null);
-    };
-    let after_allocation = |number| {
-        let new_claim = path_of(&kubelet.claim(number));
+    let time_floor = |number| {
+        let claim = path_of(&kubelet.claim(number));
         let time = millis(|| {
             kubelet.prepare_nothing();
-            get(&new_claim);
+            api.text(Method::GET, &claim, &Value::Null);
             write_durably(&file);
         });
-        api.delete(&new_claim);
+        api.delete(&claim);
         time
     };
 
-    let old_claim = path_of(&kubelet.admin_claim(0));
-    Floor {
-        grpc: median((0..samples).map(|_| millis(|| kubelet.prepare_nothing()))),
-        get: median((0..samples).map(|_| millis(|| get(&old_claim)))),
-        fsync: median((0..samples).map(|_| millis(|| write_durably(&file)))),
-        after_allocation: median((0..samples).map(after_allocation)),
+    let (mut floors, mut single, mut bursts) = (Vec::new(), Vec::new(), Vec::new());
+    for number in 0..samples {
+        floors.push(time_floor(number));
+        single.push(time_prepares(kubelet, number..number + 1, Duration::ZERO));
+        if number % ONE_BURST_IN == 0 {
+            bursts.push(time_prepares(kubelet, 0..8, Duration::ZERO));
+        }
     }
+    Paired { floor: median(floors), one_prepare: median(single), eight_prepares: median(bursts) }
 }
 
 fn write_durably(path: &Path) {

@@ -7,9 +7,12 @@ use gpudra_tests::{Driver, Machine, kubectl, repository, run, text, tool};
 use crate::{
     api::{Api, DRA},
     figures::seconds,
+    workloads::PROFILES,
 };
 
 pub(crate) const ON_DEMAND: &str = "gpus: [{partitions: {onDemand: true}}]";
+/// That of its GPUs, and the admin pool.
+const POOLS_OF_A_NODE: usize = 2;
 const RESCAN_FLAG: &str = "--rescan-period=";
 
 /// A token of the chart's service account. The first use installs the account, its rights and the DeviceClasses.
@@ -19,6 +22,7 @@ static TOKEN: LazyLock<String> = LazyLock::new(|| {
     helm.current_dir(repository());
     helm.args(["template", "deploy/helm/gpudra", "-n", "gpudra", "--kube-version", "1.34.3"]);
     helm.args(["-s", "templates/rbac.yaml", "-s", "templates/deviceclasses.yaml"]);
+    helm.args(["--set", &format!("migClasses={{{}}}", PROFILES.join(","))]);
     let manifests = run(&mut helm, "").ok();
     kubectl::apply(&manifests).ok();
     kubectl::kubectl("create token gpudra -n gpudra --duration 10h").ok()
@@ -55,6 +59,7 @@ pub(crate) fn on(machine: Machine, policy: &str) -> Driver {
     driver.set_policy(policy);
     driver.use_token(TOKEN.trim());
     driver.arguments.push(format!("--cdi-dir={}", cdi_dir(&driver)));
+    driver.arguments.push("--admin-pool".into());
     set_rescan_period(&mut driver, "10s");
     driver
 }
@@ -86,7 +91,9 @@ pub(crate) fn start_all(api: &Api, fleet: &mut [Driver]) -> f64 {
     seconds(|| {
         fleet.iter_mut().for_each(Driver::spawn);
         fleet.iter_mut().for_each(|driver| driver.register(&[]));
-        while missing_slices_by_pool.len() < fleet.len() || missing_slices_by_pool.values().any(|&count| count > 0) {
+        while missing_slices_by_pool.len() < POOLS_OF_A_NODE * fleet.len()
+            || missing_slices_by_pool.values().any(|&count| count > 0)
+        {
             let added = changes.find(|change| change["type"] == "ADDED").unwrap();
             let pool = &added["object"]["spec"]["pool"];
             let all_slices = pool["resourceSliceCount"].as_i64().unwrap();

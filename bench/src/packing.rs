@@ -8,7 +8,7 @@ use crate::{
     api::Api,
     figures::header,
     nodes::{self, Plan},
-    workloads::{self, partition, profiles},
+    workloads::{self, WHOLE, by_class, profiles},
 };
 
 const GPUS: u32 = 8;
@@ -38,6 +38,8 @@ pub(crate) fn run(streams: usize) {
     header(&["Memory in use at the first refusal", &format!("Mean of {streams} streams"), "Worst"]);
     row("The scheduler, on gpudra's slices", &by_scheduler);
     row("The best packing", &at_best);
+    let ratio = by_scheduler.iter().sum::<f64>() / at_best.iter().sum::<f64>();
+    println!("| The first over the second; the target is 0.96 | {ratio:.3} | |");
 }
 
 fn row(what: &str, percents: &[f64]) {
@@ -52,7 +54,7 @@ fn claims_placed(api: &Api, seed: u64) -> usize {
     let mut placed = 0;
     for profile in profiles(seed) {
         let name = format!("stream-{seed}-{placed}");
-        if !workloads::try_to_place(api, &mut verdicts, &name, &partition(profile)) {
+        if !workloads::try_to_place(api, &mut verdicts, &name, &by_class(profile)) {
             break;
         }
         placed += 1;
@@ -80,7 +82,9 @@ fn percent_of_memory(shapes: &[Profile], seed: u64, claims: usize) -> f64 {
 }
 
 fn index_of(shapes: &[Profile], profile: &str) -> usize {
-    shapes.iter().position(|shape| shape.name == profile).unwrap()
+    // A whole GPU takes the same room as the instance that has all of it.
+    let is_it = |shape: &Profile| if profile == WHOLE { shape.compute_slices == 7 } else { shape.name == profile };
+    shapes.iter().position(is_it).unwrap()
 }
 
 /// Every set of instances that a node can hold.
@@ -105,8 +109,8 @@ fn packable(shapes: &[Profile]) -> HashSet<Counts> {
 fn fill(shapes: &[Profile], first_free: u32, counts: Counts, found: &mut HashSet<Counts>) {
     found.insert(counts);
     for (index, shape) in shapes.iter().enumerate() {
-        // The streams have no claim for media engines or for all of a GPU.
-        if shape.name.ends_with("+me") || shape.compute_slices == 7 {
+        // The streams have no claim for media engines.
+        if shape.name.ends_with("+me") {
             continue;
         }
         for &start in shape.starts.iter().filter(|&&start| start >= first_free) {

@@ -1,20 +1,25 @@
 //! From a pod's creation to its program's first output, on a real kubelet, with a GPU claim and without.
+//! And from gpudra's start to the first output of a pod that has waited for it.
 
 use std::fs;
 
-use gpudra_e2e::Release;
-use gpudra_tests::{Machine, items, one_of, text, wait_until};
+use gpudra_e2e::{NODE, Release};
+use gpudra_tests::{Machine, items, kubectl::kubectl, one_of, text, wait_until};
 use hyper::Method;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
     api::Api,
-    figures::{header, median},
-    workloads::{CLAIMS, PODS},
+    figures::{header, median, worst},
+    workloads::{self, CLAIMS, PODS},
 };
 
+/// gpudra runs on the node while it has this label.
+const LABEL: &str = "runs-gpudra";
+
 struct Start {
+    at: Timestamp,
     millis: f64,
     /// How many mounts the node's CDI specs had while the pod ran.
     mounts: usize,
@@ -22,7 +27,9 @@ struct Start {
 
 pub(crate) fn run(rounds: usize) {
     let api = Api::new();
-    let _release = Release::with(Machine::new("dgx-h100"), &json!({"rescanPeriod": "10s"}));
+    kubectl(&format!("label node {NODE} {LABEL}=yes")).ok();
+    let values = json!({"rescanPeriod": "10s", "nodeSelector": {LABEL: "yes"}});
+    let release = Release::with(Machine::new("dgx-h100"), &values);
     let mut without_gpu = Vec::new();
     let mut with_gpu = Vec::new();
     for round in 0..=rounds {
@@ -39,6 +46,32 @@ pub(crate) fn run(rounds: usize) {
         "| Pod start, {mounts} mounts and the hook | {without:.0} ms | {with:.0} ms | {:.2} × | 1.15 × |",
         with / without
     );
+
+    let waits: Vec<_> = (0..rounds).map(|round| millis_from_gpudras_start(&api, &release, round)).collect();
+    for (what, time) in [("median", median(waits.clone())), ("worst", worst(waits))] {
+        println!(
+            "| A waiting pod, from gpudra's start, {what} | {without:.0} ms | {time:.0} ms | {:.2} × | 5 × |",
+            time / without
+        );
+    }
+}
+
+fn millis_from_gpudras_start(api: &Api, release: &Release, round: usize) -> f64 {
+    kubectl(&format!("label node {NODE} {LABEL}-")).ok();
+    wait_until("gpudra to go", || release.pods(), Vec::is_empty);
+    // The kubelet would remove them after 30 s.
+    kubectl("delete resourceslices --all").ok();
+
+    let pod = pod_with_new_claim(api, &format!("waiting-{round}"));
+    let mut verdicts = workloads::verdicts(api);
+    let start = start_and_delete_after(api, &pod, || {
+        assert!(!verdicts.next().unwrap().is_placed);
+        kubectl(&format!("label node {NODE} {LABEL}=yes")).ok();
+    });
+    let log = release.logs();
+    let first_line = log.lines().find(|line| line.contains(" starting ")).unwrap();
+    let began: Timestamp = first_line.split(' ').find_map(|word| word.parse().ok()).unwrap();
+    start.at.duration_since(began).as_secs_f64() * 1e3
 }
 
 fn plain_pod(name: &str) -> Value {
@@ -56,10 +89,16 @@ fn pod_with_new_claim(api: &Api, name: &str) -> Value {
 }
 
 fn start_and_delete(api: &Api, pod: &Value) -> Start {
+    start_and_delete_after(api, pod, || {})
+}
+
+/// `once_created` runs while the pod is still new.
+fn start_and_delete_after(api: &Api, pod: &Value, once_created: impl FnOnce()) -> Start {
     let path = format!("{PODS}/{}", text(&pod["metadata"]["name"]));
     let mut changes = api.watch(PODS);
     let created = Timestamp::now();
     api.call(Method::POST, PODS, pod);
+    once_created();
     changes.find(|change| change["object"]["status"]["phase"] == "Running").unwrap();
 
     // The status lags by up to a second, and the runtime's stamp on the log does not.
@@ -71,7 +110,7 @@ fn start_and_delete(api: &Api, pod: &Value) -> Start {
 
     api.delete(&format!("{path}?gracePeriodSeconds=1"));
     changes.find(|change| change["type"] == "DELETED").unwrap();
-    Start { millis: started.duration_since(created).as_secs_f64() * 1e3, mounts }
+    Start { at: started, millis: started.duration_since(created).as_secs_f64() * 1e3, mounts }
 }
 
 fn mounts_in_specs() -> usize {

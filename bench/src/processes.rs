@@ -20,19 +20,28 @@ fn children(driver: &Driver) -> Vec<Pid> {
 pub(crate) fn memory(driver: &Driver, field: &str) -> f64 {
     let mut processes = children(driver);
     processes.push(daemon(driver));
-    let label = format!("{field}:");
-    let mut kib = 0.0;
-    for pid in processes {
-        let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
-        let value = rollup.lines().find_map(|line| line.strip_prefix(&label)).unwrap();
-        kib += value.trim_end_matches("kB").trim().parse::<f64>().unwrap();
-    }
-    kib / 1024.0
+    processes.into_iter().map(|pid| memory_of(pid, field)).sum()
+}
+
+/// The same without the worker.
+pub(crate) fn own_memory(driver: &Driver, field: &str) -> f64 {
+    memory_of(daemon(driver), field)
+}
+
+fn memory_of(pid: Pid, field: &str) -> f64 {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+    let value = rollup.lines().find_map(|line| line.strip_prefix(&format!("{field}:"))).unwrap();
+    value.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
 }
 
 /// The process's CPU clock counts nanoseconds of user and system time, over all its threads, also those that have ended.
 fn cpu_clock(pid: Pid) -> nix::Result<Duration> {
     Ok(ClockId::pid_cpu_clock_id(pid)?.now()?.into())
+}
+
+/// The CPU time of any process so far.
+pub(crate) fn cpu_of(process: rustix::process::Pid) -> Duration {
+    cpu_clock(Pid::from_raw(process.as_raw_nonzero().get())).unwrap()
 }
 
 /// The CPU time of gpudra so far, without that of its children.

@@ -2,29 +2,39 @@
 
 use std::{collections::BTreeSet, thread};
 
-use gpudra_tests::{Driver, one_of};
+use gpudra_tests::{Driver, daemon, one_of};
 use serde_json::{Value, json};
 
 use crate::{
     api::Api,
     figures::{header, median, seconds},
     nodes::{self, Plan},
-    workloads::{self, PODS, Verdict, partition},
+    processes::cpu_of,
+    workloads::{self, PODS, Verdict, WHOLE, by_class, by_selector},
 };
 
-/// On demand, one claim in so many is for a whole GPU.
-const ONE_WHOLE_GPU_IN: usize = 10;
 const REFUSAL_ROUNDS: usize = 3;
+
+/// Makes a claim's `spec.devices` for a profile.
+type Claims = fn(&str) -> Value;
 
 pub(crate) fn run(node_count: usize, claims: usize) {
     header(&[
         "GPUs are",
         "Devices",
         &format!("Placing {claims} claims"),
+        "Scheduler CPU for each",
+        "Over a whole GPU's",
         "Giving up: no such device",
         "Giving up: too many of one GPU",
     ]);
-    for plan in Plan::ALL {
+    let cases: [(_, _, Claims); 3] = [
+        ("whole", Plan::Whole, |_| by_class(WHOLE)),
+        ("on demand, claimed by `migClasses`", Plan::OnDemand, by_class),
+        ("on demand, claimed by selectors", Plan::OnDemand, by_selector),
+    ];
+    let mut cpu_for_whole = None;
+    for (name, plan, claim_for) in cases {
         let api = Api::new();
         let mut fleet = nodes::fleet(node_count, plan);
         nodes::start_all(&api, &mut fleet);
@@ -34,25 +44,29 @@ pub(crate) fn run(node_count: usize, claims: usize) {
         // The watch has a connection of its own, because another thread creates the pods meanwhile.
         let watcher = Api::new();
         let mut verdicts = workloads::verdicts(&watcher);
-        let placing = seconds_to_place(&api, &mut verdicts, plan, claims);
+        // These come first, so that the scheduler has taken in the slices before its CPU time counts.
         let no_such = seconds_to_refuse(&api, &mut verdicts, "no-such", &no_such_device(plan));
         let too_many = seconds_to_refuse(&api, &mut verdicts, "too-many", &too_many_of_one_gpu(plan));
-        println!("| {} | {devices} | {placing:.1} s | {no_such:.2} s | {too_many:.2} s |", plan.name());
+
+        let scheduler = daemon("kube-scheduler");
+        let cpu_before = cpu_of(scheduler);
+        let placing = seconds_to_place(&api, &mut verdicts, claim_for, claims);
+        let cpu = (cpu_of(scheduler) - cpu_before).as_secs_f64() * 1e3 / claims as f64;
+        let ratio = cpu / *cpu_for_whole.get_or_insert(cpu);
+        println!(
+            "| {name} | {devices} | {placing:.1} s | {cpu:.1} ms | {ratio:.1} × | {no_such:.2} s | {too_many:.2} s |"
+        );
 
         workloads::delete_all(&api);
         nodes::remove_all(&api, fleet);
     }
 }
 
-fn seconds_to_place(api: &Api, verdicts: &mut impl Iterator<Item = Verdict>, plan: Plan, claims: usize) -> f64 {
+fn seconds_to_place(api: &Api, verdicts: &mut impl Iterator<Item = Verdict>, claim_for: Claims, claims: usize) -> f64 {
     let pod_name = |number| format!("pod-{number}");
     let create_all = || {
         for (number, profile) in workloads::profiles(1).take(claims).enumerate() {
-            let devices = match plan {
-                Plan::OnDemand if number % ONE_WHOLE_GPU_IN != 0 => partition(profile),
-                _ => one_of("gpu", ""),
-            };
-            workloads::create(api, &pod_name(number), &devices);
+            workloads::create(api, &pod_name(number), &claim_for(profile));
         }
     };
     let mut waiting: BTreeSet<_> = (0..claims).map(pod_name).collect();
@@ -91,7 +105,7 @@ fn no_such_device(plan: Plan) -> Value {
 fn too_many_of_one_gpu(plan: Plan) -> Value {
     let mut devices = match plan {
         Plan::Whole => one_of("gpu", ""),
-        Plan::OnDemand => partition("3g.40gb"),
+        Plan::OnDemand => by_selector("3g.40gb"),
     };
     devices["requests"][0]["exactly"]["count"] = json!(3);
     devices["constraints"] = json!([{"matchAttribute": "gpudra.dev/gpu"}]);

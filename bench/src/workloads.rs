@@ -2,7 +2,7 @@
 
 use std::{iter, thread, time::Duration};
 
-use gpudra_tests::{items, one_of, text};
+use gpudra_tests::{items, one_of, request_of, text};
 use hyper::Method;
 use serde_json::{Value, json};
 
@@ -11,7 +11,10 @@ use crate::api::Api;
 pub(crate) const PODS: &str = "/api/v1/namespaces/default/pods";
 pub(crate) const CLAIMS: &str = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims";
 /// Each entry is equally likely, so the smallest partition is twice as likely as any other.
-const PROFILES: [&str; 6] = ["1g.10gb", "1g.10gb", "1g.20gb", "2g.20gb", "3g.40gb", "4g.40gb"];
+pub(crate) const PROFILES: [&str; 6] = ["1g.10gb", "1g.10gb", "1g.20gb", "2g.20gb", "3g.40gb", "4g.40gb"];
+/// Stands for a whole GPU in a stream of profiles.
+pub(crate) const WHOLE: &str = "whole";
+const ONE_WHOLE_GPU_IN: usize = 10;
 
 /// What the scheduler has decided about a pod.
 pub(crate) struct Verdict {
@@ -29,14 +32,23 @@ fn random(mut seed: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-/// An endless stream of MIG profiles.
+/// An endless stream of MIG profiles, with now and then a whole GPU.
 pub(crate) fn profiles(seed: u64) -> impl Iterator<Item = &'static str> {
-    random(seed).map(|number| PROFILES[number % PROFILES.len()])
+    random(seed).map(|number| match number % ONE_WHOLE_GPU_IN {
+        0 => WHOLE,
+        _ => PROFILES[number / ONE_WHOLE_GPU_IN % PROFILES.len()],
+    })
 }
 
-/// A claim's `spec.devices` for one partition of this profile.
-pub(crate) fn partition(profile: &str) -> Value {
-    one_of("partition", &format!("gpu.profile == '{profile}'"))
+/// A claim's `spec.devices` for one device of this profile, by its class of `migClasses`.
+pub(crate) fn by_class(profile: &str) -> Value {
+    let class = if profile == WHOLE { "gpu.gpudra.dev".into() } else { format!("mig-{profile}.gpudra.dev") };
+    request_of(&class, &json!({}))
+}
+
+/// The same by a selector of its own.
+pub(crate) fn by_selector(profile: &str) -> Value {
+    if profile == WHOLE { by_class(WHOLE) } else { one_of("partition", &format!("gpu.profile == '{profile}'")) }
 }
 
 /// Creates a pod, with a claim of the same name.

@@ -82,7 +82,7 @@ fn node(machine: &str, policy: &str, dialects: &[&'static str]) -> Driver {
         driver.arguments.push("--dialect=nvidia,amd,intel".into());
     }
     driver.start();
-    for name in dialects.iter().chain(&["admin.gpudra.dev"]) {
+    for name in dialects {
         driver.know_as(name);
     }
     wait_until("the layouts", || driver.wait_ready(), |problems| !problems.contains("Reconfiguring"));

@@ -139,12 +139,20 @@ impl Driver {
         self.process = Some(self.command("run").stderr(log).spawn().unwrap());
     }
 
-    /// Calls on a registration socket other than those in `skip`.
+    /// Calls on a registration socket other than those in `skip`, and on that of the admin pool if there is one.
     pub fn register(&mut self, skip: &[PathBuf]) {
-        self.endpoint = eventually("the registration socket", || {
+        self.endpoint = self.register_as(self.name, skip);
+        if self.arguments.iter().any(|argument| argument == "--admin-pool") {
+            self.register_as("admin.gpudra.dev", skip);
+        }
+    }
+
+    /// Gives the endpoint.
+    fn register_as(&self, name: &str, skip: &[PathBuf]) -> String {
+        eventually("the registration socket", || {
             let mut sockets = self.registration_sockets().into_iter().filter(|socket| !skip.contains(socket));
-            sockets.find_map(|socket| block_on(register(&socket, self.name)).ok()).ok_or_else(|| self.log())
-        });
+            sockets.find_map(|socket| block_on(register(&socket, name)).ok()).ok_or_else(|| self.log())
+        })
     }
 
     pub fn registration_sockets(&self) -> Vec<PathBuf> {

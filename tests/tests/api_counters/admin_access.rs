@@ -46,8 +46,13 @@ fn a_monitor_gets_every_gpu_though_one_is_cut_one_sick_and_one_lost() {
     assert_eq!(prepared.len(), 8);
     assert!(prepared.iter().all(|device| device.pool_name == format!("{}/gpudra-admin", driver.node)));
     let nodes = driver.edits(&prepared).unwrap().nodes;
-    let reached: Vec<_> = (0..8).filter(|minor| nodes.contains_key(&format!("/dev/nvidia{minor}"))).collect();
-    assert_eq!(reached, [0, 1, 3, 4, 5, 6, 7]);
+    let is_of_a_gpu =
+        |path: &&String| path.strip_prefix("/dev/nvidia").is_some_and(|minor| minor.parse::<u32>().is_ok());
+    // The simulator renumbers the first GPU as MIG comes on. The third is the lost one.
+    assert_eq!(
+        Vec::from_iter(nodes.keys().filter(is_of_a_gpu)),
+        [1, 3, 32, 4, 5, 6, 7].map(|minor| format!("/dev/nvidia{minor}")).each_ref()
+    );
     assert_eq!(Vec::from_iter(driver.unhealthy().into_keys()), ["gpu-0000-43-00-0", "gpu-0000-52-00-0"]);
 
     // It takes nothing away, and is remembered.

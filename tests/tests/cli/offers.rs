@@ -30,6 +30,10 @@ fn specs(machine: &Machine, rule: &str, gates: &str, version: &str) -> Vec<Value
     items(&machine.gpudra(&arguments).json()["items"]).map(|slice| slice["spec"].clone()).collect()
 }
 
+fn without_spacers(spec: &Value) -> impl Iterator<Item = &Value> {
+    items(&spec["devices"]).filter(|device| !text(&device["name"]).starts_with("spacer-"))
+}
+
 fn counters(set: &Value) -> impl Iterator<Item = (&str, u64)> {
     set["counters"]
         .as_object()
@@ -73,8 +77,8 @@ fn r17_both_slice_layouts_keep_to_their_versions_limits() {
                             uses.iter().all(|used| sets.iter().any(|set| set["name"] == used["counterSet"])),
                             "{context}"
                         );
-                        let is_pooled = devices.iter().any(|device| device["allowMultipleAllocations"] == true);
-                        assert!(!is_pooled || (devices.len() == 1 && uses.is_empty()), "{context}");
+                        let is_pooled = without_spacers(spec).any(|device| device["allowMultipleAllocations"] == true);
+                        assert!(!is_pooled || (without_spacers(spec).count() == 1 && uses.is_empty()), "{context}");
                     } else {
                         assert!(sets.len() <= 8 && (sets.is_empty() || devices.is_empty()), "{context}");
                         assert!(uses.is_empty() || devices.len() <= 64, "{context}");
@@ -90,10 +94,7 @@ fn pooled_shares_and_the_whole_gpu_are_offered_together_only_where_the_scheduler
     let machine = Machine::new("gtx1070");
     for (version, expected) in [("1.34.3", 1), ("1.35.6", 1), ("1.36.2", 1), ("1.36.3", 2)] {
         assert_eq!(
-            specs(&machine, "shares: 4, orWhole: true", BOTH, version)
-                .iter()
-                .flat_map(|spec| items(&spec["devices"]))
-                .count(),
+            specs(&machine, "shares: 4, orWhole: true", BOTH, version).iter().flat_map(without_spacers).count(),
             expected,
             "{version}"
         );
@@ -172,10 +173,44 @@ fn every_set_that_the_counters_allow_fits_the_hardware_in_any_order() {
 }
 
 #[test]
-fn partitions_come_smallest_first_and_rare_variants_late() {
+fn whole_gpus_come_first_then_partitions_gpu_by_gpu_and_rare_ones_last() {
     let specs = specs(&Machine::new("dgx-h100"), "partitions: {onDemand: true}", COUNTERS, "1.34");
     let profile = |device: &Value| device["attributes"]["profile"]["string"].as_str().unwrap_or("whole").to_owned();
     let mut order: Vec<_> = items(&specs[0]["devices"]).map(profile).collect();
     order.dedup();
-    assert_eq!(order, ["1g.10gb", "1g.20gb", "2g.20gb", "3g.40gb", "4g.40gb", "1g.10gb+me", "7g.80gb", "whole"]);
+    let usual = ["1g.10gb", "1g.20gb", "2g.20gb", "3g.40gb", "4g.40gb"];
+    assert_eq!(order, [vec!["whole"], usual.repeat(4), ["1g.10gb+me", "7g.80gb"].repeat(4)].concat());
+}
+
+#[test]
+fn only_a_scheduler_that_would_crash_gets_spacers() {
+    let machine = Machine::new("dgx-h100");
+    for (rule, gates, version, expected) in [
+        ("shares: 4", BOTH, "1.34.3", 8),
+        ("shares: 4", BOTH, "1.35.0", 0),
+        ("shares: 4", COUNTERS, "1.34.3", 0),
+        ("shares: 1, equalShares: true", "DRAConsumableCapacity", "1.34.3", 0),
+        ("partitions: {onDemand: true}", BOTH, "1.34.3", 0),
+    ] {
+        let spacers = |spec: &Value| items(&spec["devices"]).count() - without_spacers(spec).count();
+        assert_eq!(
+            specs(&machine, rule, gates, version).iter().map(spacers).sum::<usize>(),
+            expected,
+            "{rule} on {version}"
+        );
+    }
+}
+
+/// From 1.36 the scheduler takes slices by name, so the order of devices then holds across them.
+#[test]
+fn slices_in_the_order_of_their_names_have_every_first_share_before_any_second() {
+    let machine = Machine::new("dgx-h100");
+    let policy = machine.scratch_file("policy.yaml", "gpus: [{shares: 64}]");
+    let arguments = ["devices", "-o", "slices", "--kubernetes-version", "1.36", "--config", policy.to_str().unwrap()];
+    let listing = machine.gpudra(&arguments).json();
+    let by_name: BTreeMap<_, _> =
+        items(&listing["items"]).map(|it| (text(&it["metadata"]["name"]), &it["spec"])).collect();
+    let share_number = |device: &Value| text(&device["name"]).rsplit('-').next().unwrap().parse::<u32>().unwrap();
+    assert_eq!(by_name.len(), 4);
+    assert!(by_name.values().flat_map(|spec| items(&spec["devices"])).map(share_number).is_sorted());
 }

@@ -19,6 +19,7 @@ pub(crate) fn run(idle: Duration, prepares: usize) {
         "gpudra, idle; the target is 18 MiB",
         "With its worker",
         &format!("Both, after {prepares} prepares"),
+        "Of that, anonymous",
     ]);
     measure(&api, "8 simulated GPUs, whole", nodes::on(Machine::new("dgx-h100"), ""), idle, prepares);
     measure(&api, "8 simulated GPUs, on demand", nodes::on(Machine::new("dgx-h100"), ON_DEMAND), idle, prepares);
@@ -41,5 +42,6 @@ fn measure(api: &Api, name: &str, mut driver: Driver, idle: Duration, prepares: 
         kubelet.unprepare(&claims);
         assert_eq!(driver.http("/metrics").0, 200);
     }
-    println!("| {name} | {own:.1} MiB | {both:.1} MiB | {:.1} MiB |", memory(&driver, "Rss"));
+    let [busy, anonymous] = ["Rss", "Anonymous"].map(|field| memory(&driver, field));
+    println!("| {name} | {own:.1} MiB | {both:.1} MiB | {busy:.1} MiB | {anonymous:.1} MiB |");
 }

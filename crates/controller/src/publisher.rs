@@ -46,8 +46,8 @@ pub struct Publisher {
     known: KnownSlices,
     /// What the last round achieved. `None` if it failed, or if the server's slices have changed since.
     achieved: Option<Goal>,
-    /// What the last complete update asked for, and what the server made of it. Without this record, a server that
-    /// rewrites a field would cause an update in every round.
+    /// What the last update asked for and what the server made of it, if the two differ. Without this record, a server
+    /// that rewrites a field would cause an update in every round.
     last_update: Option<(Vec<ResourceSlice>, SlicesByName)>,
     progress: BTreeMap<Pool, Progress>,
     /// What a dry run has shown to be acceptable, while another instance does the writing.
@@ -260,25 +260,29 @@ impl Publisher {
         if self.last_update.as_ref().is_some_and(|(asked, got)| *asked == want && got == have) {
             return Ok(());
         }
-        let mut has_written = false;
+        self.last_update = None;
+        let mut is_as_asked = true;
         for pool in Pool::all() {
             let of_pool = want.iter().filter(|slice| own_pool(slice) == Some(pool));
-            has_written |= self.update_pool(pool, of_pool.cloned().collect()).await?;
+            is_as_asked &= self.update_pool(pool, of_pool.cloned().collect()).await?;
         }
-        if has_written {
+        if !is_as_asked {
+            // The server has dropped a field, as it does when a gate has been turned off.
+            self.redetect_features.notify_one();
             self.last_update = Some((want, self.known.get().cloned().unwrap_or_default()));
         }
         Ok(())
     }
 
-    /// Each pool has its own generation, so a change to one rewrites no other. Gives whether there was one.
+    /// Each pool has its own generation, so a change to one rewrites no other. Gives whether the server now has
+    /// exactly what is wanted.
     async fn update_pool(&mut self, pool: Pool, want: Vec<ResourceSlice>) -> Result<bool, RequestError> {
         let have = self.known.of_driver(pool.driver_name());
         let progress = self.progress.entry(pool).or_default();
         progress.generation = progress.generation.max(newest_generation(&have));
         let unfinished = progress.unfinished_update.take();
         if in_sync(&have, &want) {
-            return Ok(false);
+            return Ok(true);
         }
         let is_resuming = unfinished.is_some_and(|(begun, at)| begun == want && at == progress.generation);
         if is_one_write_away(&have, &want) {
@@ -299,12 +303,8 @@ impl Publisher {
             }
         }
 
-        if !in_sync(&self.known.of_driver(pool.driver_name()), &want) {
-            // The server has dropped a field, as it does when a gate has been turned off.
-            self.redetect_features.notify_one();
-        }
         tracing::info!(driver = pool.driver_name(), slices = want.len(), generation, "published slices");
-        Ok(true)
+        Ok(in_sync(&self.known.of_driver(pool.driver_name()), &want))
     }
 
     async fn carry_out(&mut self, write: Write) -> Result<(), RequestError> {

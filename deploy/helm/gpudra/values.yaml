@@ -63,7 +63,7 @@ port: 8080
 resources:
   requests:
     cpu: 5m
-    memory: 48Mi
+    memory: 64Mi
 priorityClassName: system-node-critical
 # A node without GPUs needs no label to keep gpudra quiet.
 nodeSelector:

@@ -48,7 +48,7 @@ spec:
             - {name: GPUDRA_RESCAN_PERIOD, value: {{ quote .Values.rescanPeriod }}}
             - {name: GPUDRA_LOG_LEVEL, value: {{ quote .Values.logLevel }}}
             - {name: GPUDRA_LOG_FORMAT, value: {{ quote .Values.logFormat }}}
-            # Otherwise each thread's cache of freed blocks fills up, by 3 MiB in all. No call can set this.
+            # Otherwise each thread's cache of freed blocks fills up, by over 1 MiB in all. No call can set this.
             - {name: GLIBC_TUNABLES, value: glibc.malloc.tcache_count=0}
             {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:

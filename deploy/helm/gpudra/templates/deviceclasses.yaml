@@ -44,15 +44,15 @@
   {{- end }}
 {{- end }}
 
-{{- $profile := printf `%s && has(%s.profile) && %s.profile` $own $gpu $gpu }}
+{{- /* The scheduler runs these on every partition that it passes over, so the term that rules out the most comes first. */}}
+{{- $ofProfile := printf `device.driver == "gpudra.dev" && %s.?profile.orValue("") == %%q && !%s.shared` $gpu $gpu }}
 {{- if has "nvidia" $dialects }}
-  {{- $theirs := `device.attributes["gpu.nvidia.com"]` }}
-  {{- $profile = printf `device.driver == "gpu.nvidia.com" && %s.type == "mig" && %s.profile` $theirs $theirs }}
+  {{- $ofProfile = `device.driver == "gpu.nvidia.com" && device.attributes["gpu.nvidia.com"].?profile.orValue("") == %q` }}
 {{- end }}
 {{- range .Values.migClasses }}
   {{- /* No name may have a plus sign. NVIDIA's device plugin writes a dot for it too. */}}
   {{- $name := print "mig-" (lower . | replace "+" ".") }}
-  {{- $_ := set $classes (print $name ".gpudra.dev") (printf `%s == %q` $profile (lower .)) }}
+  {{- $_ := set $classes (print $name ".gpudra.dev") (printf $ofProfile (lower .)) }}
   {{- if $.Values.extendedResources }}
     {{- $_ := set $resources (print $name ".gpudra.dev") (print "nvidia.com/" $name) }}
   {{- end }}

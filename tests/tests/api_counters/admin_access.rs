@@ -1,6 +1,6 @@
 //! Monitoring pods, which must start however busy or sick a node is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpudra_tests::{Driver, Machine, allow_admin_access, assert_contains, one_of, request_of, wait_until};
 use serde_json::{Value, json};
@@ -45,15 +45,13 @@ fn a_monitor_gets_every_gpu_though_one_is_cut_one_sick_and_one_lost() {
     let prepared = driver.prepare(&monitor.claim).unwrap();
     assert_eq!(prepared.len(), 8);
     assert!(prepared.iter().all(|device| device.pool_name == format!("{}/gpudra-admin", driver.node)));
-    let nodes = driver.edits(&prepared).unwrap().nodes;
-    let is_of_a_gpu =
-        |path: &&String| path.strip_prefix("/dev/nvidia").is_some_and(|minor| minor.parse::<u32>().is_ok());
+    let minors = || {
+        let nodes = driver.edits(&prepared).unwrap().nodes;
+        nodes.keys().filter_map(|path| path.strip_prefix("/dev/nvidia")?.parse().ok()).collect::<BTreeSet<u32>>()
+    };
     // The simulator renumbers the first GPU as MIG comes on. The third is the lost one.
-    assert_eq!(
-        Vec::from_iter(nodes.keys().filter(is_of_a_gpu)),
-        [1, 3, 32, 4, 5, 6, 7].map(|minor| format!("/dev/nvidia{minor}")).each_ref()
-    );
-    assert_eq!(Vec::from_iter(driver.unhealthy().into_keys()), ["gpu-0000-43-00-0", "gpu-0000-52-00-0"]);
+    wait_until("the nodes", minors, |minors| minors.iter().eq(&[1, 3, 4, 5, 6, 7, 32]));
+    wait_until("the health report", || driver.unhealthy(), |sick| sick.len() == 2 && has_both(sick));
 
     // It takes nothing away, and is remembered.
     driver.restart();

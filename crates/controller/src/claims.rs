@@ -13,14 +13,14 @@ pub fn results_of(claim: &ResourceClaim) -> impl Iterator<Item = &DeviceRequestA
     results.unwrap_or_default().iter()
 }
 
-/// The pods that an allocated claim is reserved for, as `namespace/name`. Anything else that it is reserved for,
-/// such as a PodGroup, comes as `namespace/resource/name`.
+/// The pods that an allocated claim is reserved for, as `namespace/name`. A PodGroup comes as
+/// `namespace/podgroups/name`.
 pub fn pods_of(claim: &ResourceClaim) -> impl Iterator<Item = String> {
     let namespace = claim.namespace().unwrap_or_default();
     let users = claim.status.iter().flat_map(|status| status.reserved_for.iter().flatten());
     users.map(move |user| match user.resource.as_str() {
-        "pods" => format!("{namespace}/{}", user.name),
-        resource => format!("{namespace}/{resource}/{}", user.name),
+        "podgroups" => format!("{namespace}/podgroups/{}", user.name),
+        _ => format!("{namespace}/{}", user.name),
     })
 }
 

@@ -9,8 +9,7 @@ pub fn one_of(class: &str, condition: &str) -> Value {
     let condition = if condition.is_empty() { "true" } else { condition };
     let expression = format!("cel.bind(gpu, device.attributes['gpudra.dev'], {condition})");
     let selector = json!({"cel": {"expression": expression}});
-    let exactly = json!({"deviceClassName": format!("{class}.gpudra.dev"), "selectors": [selector]});
-    json!({"requests": [{"name": "gpu", "exactly": exactly}]})
+    request_of(&format!("{class}.gpudra.dev"), &json!({"selectors": [selector]}))
 }
 
 /// An entry of a claim's `config`.

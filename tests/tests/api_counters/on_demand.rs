@@ -10,6 +10,13 @@ fn one_h100() -> Driver {
     Driver::with_policy(Machine::new("dgx-h100"), ONE_GPU)
 }
 
+/// Four GPUs fit in one slice, within which the scheduler keeps to the order.
+fn four_h100() -> Driver {
+    let rule = |bus| format!("{{match: {{pciAddress: '{bus}:00.0'}}, partitions: {{onDemand: true}}}}");
+    let policy = format!("gpus: [{}, {{ignore: true}}]", ["1b", "43", "52", "61"].map(rule).join(", "));
+    Driver::with_policy(Machine::new("dgx-h100"), &policy)
+}
+
 #[test]
 #[ignore = "needs a cluster: make test"]
 fn first_fit_leaves_room_for_large_partitions_and_making_them_rewrites_no_slice() {
@@ -151,10 +158,7 @@ fn a_gpu_that_comes_to_be_ignored_is_still_put_back() {
 #[test]
 #[ignore = "needs a cluster: make test"]
 fn partitions_fill_one_gpu_before_they_spoil_the_next() {
-    // Four GPUs fit in one slice, within which the scheduler keeps to the order.
-    let rule = |bus| format!("{{match: {{pciAddress: '{bus}:00.0'}}, partitions: {{onDemand: true}}}}");
-    let policy = format!("gpus: [{}, {{ignore: true}}]", ["1b", "43", "52", "61"].map(rule).join(", "));
-    let driver = Driver::with_policy(Machine::new("dgx-h100"), &policy);
+    let driver = four_h100();
     let halves = [(); 4].map(|()| driver.place(&one_of("partition", "gpu.profile == '3g.40gb'")).devices.remove(0));
     assert_eq!(
         halves,
@@ -167,9 +171,7 @@ fn partitions_fill_one_gpu_before_they_spoil_the_next() {
 #[test]
 #[ignore = "needs a cluster: make test"]
 fn why_names_the_fault_that_keeps_a_constraint_waiting_on_a_nearly_idle_node() {
-    let rule = |bus| format!("{{match: {{pciAddress: '{bus}:00.0'}}, partitions: {{onDemand: true}}}}");
-    let policy = format!("gpus: [{}, {{ignore: true}}]", ["1b", "43", "52", "61"].map(rule).join(", "));
-    let driver = Driver::with_policy(Machine::new("dgx-h100"), &policy);
+    let driver = four_h100();
     let request = |name: &str, profile: &str| {
         let mut request = one_of("partition", &format!("gpu.profile == '{profile}'"))["requests"][0].take();
         request["name"] = json!(name);

@@ -44,5 +44,6 @@ fn slice_with_every_feature(node: &str, version: Version) -> serde_json::Result<
     if !counters_stand_apart(version) {
         spec["sharedCounters"] = json!([{"name": "set", "counters": counters}]);
     }
-    serde_json::from_value(json!({"metadata": {"generateName": "gpudra-probe-"}, "spec": spec}))
+    // A refusal quotes the name. With a generated one, each retry would look like a new problem.
+    serde_json::from_value(json!({"metadata": {"name": "gpudra-probe"}, "spec": spec}))
 }

@@ -337,10 +337,12 @@ impl Publisher {
             return Ok(());
         }
         let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-        for mut slice in want.iter().cloned() {
-            // The leading instance's slices have these names.
-            slice.metadata.generate_name = slice.metadata.name.take();
-            bounded_request("create resourceslices", self.api.create(&dry_run, &slice)).await?;
+        for slice in &want {
+            match bounded_request("create resourceslices", self.api.create(&dry_run, slice)).await {
+                Err(error) if !error.is_conflict() => return Err(error),
+                // The leading instance's slices have these names. The server looks at that last, so it has no other objection.
+                _ => {}
+            }
         }
         self.last_dry_run = Some(want);
         Ok(())

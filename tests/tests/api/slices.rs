@@ -54,6 +54,13 @@ fn odd_driver_versions_are_accepted() {
 /// Until `accept_slices`, the API server refuses to create this one of the node's slices.
 fn start_with_slice_refused(machine: &str, index: usize) -> Driver {
     let mut driver = Driver::new(Machine::new(machine));
+    refuse_slice(&driver, index);
+    driver.start();
+    driver.wait_for_readyz(503, &["SlicesNotAccepted", "not today"]);
+    driver
+}
+
+fn refuse_slice(driver: &Driver, index: usize) {
     let (node, api) = (&driver.node, "admissionregistration.k8s.io/v1");
     let rule = json!({"apiGroups": ["resource.k8s.io"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["resourceslices"]});
     let expression = format!("object.metadata.name != '{index:03}-gpudra-{node}'");
@@ -68,10 +75,6 @@ fn start_with_slice_refused(machine: &str, index: usize) -> Driver {
     let dry_run =
         || gpudra_tests::run(gpudra_tests::tool("kubectl").args(["create", "--dry-run=server", "-f", "-"]), &slices);
     wait_until("the policy", dry_run, |output| output.stderr.contains("not today"));
-
-    driver.start();
-    driver.wait_for_readyz(503, &["SlicesNotAccepted", "not today"]);
-    driver
 }
 
 fn accept_slices(driver: &Driver) {
@@ -93,6 +96,21 @@ fn a_rejected_slice_means_not_ready_until_it_is_accepted() {
     accept_slices(&driver);
     driver.wait_ready();
     driver.wait_for_devices(1);
+}
+
+#[test]
+#[ignore = "needs a cluster: make test"]
+fn a_new_instance_names_the_slice_that_would_be_refused_and_is_ready_once_only_its_name_is_taken() {
+    let old = Driver::on("rembrandt");
+    old.wait_for_devices(1);
+    refuse_slice(&old, 0);
+    let old_sockets = old.registration_sockets();
+    let mut new = old.second_instance();
+    new.spawn();
+    new.wait_for_readyz(503, &["SlicesNotAccepted", &format!("\"000-gpudra-{}\"", old.node), "not today"]);
+    accept_slices(&old);
+    new.register(&old_sockets);
+    new.wait_ready();
 }
 
 #[test]

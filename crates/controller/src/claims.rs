@@ -1,10 +1,10 @@
 //! What an allocated claim has, and for whom.
 
 use gpudra_model::{Dialect, Pool, Taint};
-use k8s_openapi::api::resource::v1::{DeviceRequestAllocationResult, DeviceToleration, ResourceClaim};
+use k8s_openapi::api::resource::v1::{DeviceRequestAllocationResult, DeviceTaint, DeviceToleration, ResourceClaim};
 use kube::ResourceExt;
 
-use crate::slices::name_of_pool;
+use crate::slices::{api_taint, name_of_pool};
 
 /// One result for each device that the claim was given. A claim that is not allocated has none.
 pub fn results_of(claim: &ResourceClaim) -> impl Iterator<Item = &DeviceRequestAllocationResult> {
@@ -43,13 +43,17 @@ pub fn results_in_pools<'a>(
     })
 }
 
-/// It follows the scheduler's rule, in which an empty key or effect matches any.
+/// Whether one of `tolerations` covers a taint of gpudra's own.
 pub fn tolerates(tolerations: &[DeviceToleration], taint: &Taint) -> bool {
-    let effect = if taint.evicts { "NoExecute" } else { "NoSchedule" };
+    tolerates_published(tolerations, &api_taint(taint))
+}
+
+/// It follows the scheduler's rule, in which an empty key or effect matches any.
+pub fn tolerates_published(tolerations: &[DeviceToleration], taint: &DeviceTaint) -> bool {
     let is_empty_or = |field: &Option<String>, text| field.as_deref().is_none_or(|own| own.is_empty() || own == text);
     tolerations.iter().any(|toleration| {
         let matches_value = toleration.operator.as_deref() == Some("Exists")
-            || toleration.value.as_deref() == Some(taint.problem.reason.name());
-        is_empty_or(&toleration.key, taint.key) && is_empty_or(&toleration.effect, effect) && matches_value
+            || toleration.value.as_deref().unwrap_or_default() == taint.value.as_deref().unwrap_or_default();
+        is_empty_or(&toleration.key, &taint.key) && is_empty_or(&toleration.effect, &taint.effect) && matches_value
     })
 }

@@ -33,7 +33,7 @@ mod spacers;
 mod troubled_pods;
 mod writes;
 
-pub use claims::{pods_of, results_in_pools, results_of, results_on, tolerates};
+pub use claims::{pods_of, results_in_pools, results_of, results_on, tolerates, tolerates_published};
 pub use cluster::ClusterWatch;
 pub use conditions::Conditions;
 #[allow(deprecated)]

@@ -147,7 +147,7 @@ fn api_device(device: &Device) -> api::Device {
         capacity: Some(capacity.collect()),
         allow_multiple_allocations: pooled_share.is_some().then_some(true),
         consumes_counters: unless_empty(consumed),
-        taints: unless_empty(device.taints.iter().map(taint)),
+        taints: unless_empty(device.taints.iter().map(api_taint)),
         ..Default::default()
     }
 }
@@ -165,7 +165,7 @@ fn request_policy(name: &str, amount: u64, share: Share) -> CapacityRequestPolic
     CapacityRequestPolicy { default: Some(quantity(default)), valid_range: Some(range), valid_values: None }
 }
 
-fn taint(taint: &Taint) -> api::DeviceTaint {
+pub(crate) fn api_taint(taint: &Taint) -> api::DeviceTaint {
     let effect = if taint.evicts { "NoExecute" } else { "NoSchedule" }.into();
     api::DeviceTaint {
         key: taint.key.into(),

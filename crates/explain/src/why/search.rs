@@ -6,7 +6,8 @@ use std::{
     ptr,
 };
 
-use k8s_openapi::api::resource::v1::{DeviceConstraint, DeviceTaint, DeviceToleration};
+use gpudra_controller::tolerates_published;
+use k8s_openapi::api::resource::v1::{DeviceConstraint, DeviceTaint};
 
 use super::requests::Alternative;
 use crate::catalog::{Catalog, PublishedDevice, Used};
@@ -64,7 +65,7 @@ impl<'a> Candidates<'a> {
     /// A taint of `device` that the alternative does not tolerate.
     pub(super) fn barring_taint(&self, device: &PublishedDevice<'a>) -> Option<&'a DeviceTaint> {
         let tolerations = self.alternative.spec.tolerations.as_deref().unwrap_or_default();
-        let is_tolerated = |taint| tolerations.iter().any(|toleration| tolerates(toleration, taint));
+        let is_tolerated = |taint| tolerates_published(tolerations, taint);
         device.spec.taints.iter().flatten().find(|taint| taint.effect != "None" && !is_tolerated(taint))
     }
 
@@ -75,12 +76,6 @@ impl<'a> Candidates<'a> {
             _ => spec.count.and_then(|count| count.try_into().ok()).unwrap_or(1),
         }
     }
-}
-
-fn tolerates(toleration: &DeviceToleration, taint: &DeviceTaint) -> bool {
-    toleration.effect.as_ref().is_none_or(|effect| *effect == taint.effect)
-        && toleration.key.as_ref().is_none_or(|key| *key == taint.key)
-        && (toleration.operator.as_deref() == Some("Exists") || toleration.value == taint.value)
 }
 
 impl<'a> Search<'a> {

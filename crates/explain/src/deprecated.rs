@@ -59,9 +59,11 @@ pub fn why(case: &Case, snapshot: &Snapshot) -> Explanation {
         why::Cause::FeatureGateOff => Cause::FeatureGateOff,
         why::Cause::DriverNotReady => Cause::DriverNotReady,
         why::Cause::PrepareFailed => Cause::PrepareFailed,
-        why::Cause::QuotaExceeded | why::Cause::NoFreeDevice | why::Cause::NotAboutGpus | why::Cause::CannotTell => {
-            Cause::CannotTell
-        }
+        why::Cause::QuotaExceeded
+        | why::Cause::NoFreeDevice
+        | why::Cause::NotAboutGpus
+        | why::Cause::SchedulerFault
+        | why::Cause::CannotTell => Cause::CannotTell,
     };
     Explanation { cause, message, cure }
 }

@@ -7,6 +7,7 @@ mod classes;
 mod dropped;
 mod explanation;
 mod inquiry;
+mod kubelet_fault;
 mod matching;
 mod node_selection;
 mod other_classes;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use gpudra_controller::{RequestError, bounded_request, get_object, list_all};
+use gpudra_controller::{RequestError, bounded_request, get_object, list_all, pods_of};
 use gpudra_explain::why::{Case, Cause, Explanation, Inquiry, Workload};
 use gpudra_model::Version;
 use k8s_openapi::{
@@ -113,7 +113,7 @@ async fn explain_pod(client: &Client, namespace: &str, pod: Pod) -> Result<Expla
     inquiry.version = Version::from_kubernetes(&version?.git_version);
     inquiry.templates = templates;
     inquiry.sees_devices = sees_devices;
-    if has_channel {
+    if case.claims.values().any(|claim| pods_of(claim).count() > 1) {
         let pods = list_all(Api::namespaced(client.clone(), namespace), ListParams::default()).await;
         inquiry.neighbours = unless_forbidden(pods)?.unwrap_or_default();
     }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpudra_controller::results_of;
-use gpudra_model::{CLIQUE_LABEL, Pool, Version, channel_number, some_of};
-use k8s_openapi::api::{core::v1::Pod, resource::v1::ResourceClaim};
+use gpudra_model::{CLIQUE_LABEL, Pool, channel_number, some_of};
+use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::ResourceExt;
 
 use super::{
@@ -34,16 +34,9 @@ pub(super) fn useless(inquiry: &Inquiry, claims: &[&ResourceClaim]) -> Option<Ex
         return Some(Cause::ChannelNotShared.says(message, SHARE_ONE_CLAIM));
     }
 
-    let users: BTreeSet<_> =
-        claim.status.iter().flat_map(|it| it.reserved_for.iter().flatten()).map(|it| &it.name).collect();
-    let job = Vec::from_iter(inquiry.neighbours.iter().filter(|pod| users.contains(&pod.name_any())));
-    if let Some(explanation) = hides_later_claims(inquiry, claim, &job) {
-        return Some(explanation);
-    }
-
     let cliques = cliques(inquiry.snapshot);
     let mut pods_by_clique = BTreeMap::<_, Vec<_>>::new();
-    for pod in job {
+    for pod in inquiry.users_of(claim) {
         let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) else { continue };
         if let Some(clique) = cliques.iter().find(|clique| clique.nodes.contains(node)) {
             pods_by_clique.entry(&clique.name).or_default().push(pod.name_any());
@@ -57,38 +50,6 @@ pub(super) fn useless(inquiry: &Inquiry, claims: &[&ResourceClaim]) -> Option<Ex
     let message = format!("The pods that share channel {channel} are in different cliques: {}", groups.join("; "));
     let cure = format!("NVLink joins only the pods of one clique, so give the job pod affinity on {CLIQUE_LABEL}");
     Some(Cause::SpansCliques.says(message, cure))
-}
-
-/// A kubelet with kubernetes#135901 stops at the first of a pod's claims that it has prepared for another pod.
-fn hides_later_claims(inquiry: &Inquiry, channel: &ResourceClaim, job: &[&Pod]) -> Option<Explanation> {
-    let pod = &inquiry.case.pod;
-    let spec = pod.spec.as_ref()?;
-    // A tenant may not read the kubelet's version, which is usually the API server's.
-    let node = inquiry.case.nodes.iter().flatten().find(|node| node.metadata.name == spec.node_name);
-    let kubelet =
-        node.and_then(|node| Version::from_kubernetes(&node.status.as_ref()?.node_info.as_ref()?.kubelet_version));
-    let version = kubelet.or(inquiry.version)?;
-    if version >= Version::new(1, 34, 4) && version != Version::new(1, 35, 0) {
-        return None;
-    }
-
-    let mut entries = spec.resource_claims.iter().flatten();
-    let shared = entries.find(|entry| entry.resource_claim_name == channel.metadata.name)?;
-    let later = entries.next()?;
-    let is_beside_it = |other: &&&Pod| {
-        other.metadata.name != pod.metadata.name && other.spec.as_ref().is_some_and(|it| it.node_name == spec.node_name)
-    };
-    let other = job.iter().find(is_beside_it)?;
-    let message = format!(
-        "The pod may lack the devices of its claim {}, because it shares the claim {} with {} on its node, and a kubelet \
-         of {version} prepares no claim after one that is prepared already (kubernetes#135901)",
-        later.name,
-        shared.name,
-        other.name_any()
-    );
-    let cure =
-        format!("Put {} last in the pod's resourceClaims, or upgrade the kubelet to 1.34.4 or 1.35.1", shared.name);
-    Some(Cause::KubeletFault.says(message, cure))
 }
 
 /// For a pod that waits for a node. `unallocated` has the alternatives of each request.

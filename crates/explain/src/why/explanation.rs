@@ -31,6 +31,7 @@ pub enum Cause {
     ChannelNotShared,
     SpansCliques,
     KubeletFault,
+    SchedulerFault,
 }
 
 #[derive(Debug, Serialize)]

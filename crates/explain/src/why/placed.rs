@@ -13,7 +13,7 @@ use super::{
     channels, dropped,
     explanation::{Cause, DESCRIBE, Explanation, asks_for_none, cannot_tell},
     inquiry::Inquiry,
-    requests, sickness,
+    kubelet_fault, requests, sickness,
 };
 
 /// What the kubelet says when its call reached no driver. Its Events have no field for that.
@@ -75,7 +75,10 @@ pub(super) fn explain(inquiry: &Inquiry, node: &str, claims: &[&ResourceClaim]) 
         return Cause::PrepareFailed.says(message, "Run `gpudra doctor` in that node's gpudra pod");
     }
 
-    if let Some(explanation) = sickness::explain(inquiry, node, &gpus).or_else(|| channels::useless(inquiry, claims)) {
+    let trouble = sickness::explain(inquiry, node, &gpus)
+        .or_else(|| kubelet_fault::explain(inquiry, node))
+        .or_else(|| channels::useless(inquiry, claims));
+    if let Some(explanation) = trouble {
         return explanation;
     }
     let gpus = some_of(gpus.iter().map(|result| &result.device));

@@ -76,7 +76,47 @@ fn a_scheduler_that_fails_on_a_shared_channel_is_named() {
         classes: Vec::new(),
         nodes: None,
     };
-    assert_says(super::verdict::before_any_device(&case).unwrap(), Cause::NotAboutGpus, "kubernetes#139016");
+    assert_says(super::verdict::before_any_device(&case).unwrap(), Cause::SchedulerFault, "kubernetes#139016");
+}
+
+/// Two pods on one node list the claims in this order and share `shared`. The other pod started at second 5.
+fn explain_sharer(order: [&str; 2], start_second: u8, version: Version) -> Explanation {
+    let pod = |name: &str, second: u8| {
+        let claims = order.map(|name| json!({"name": name, "resourceClaimName": name}));
+        let container = json!({"name": "main", "resources": {"claims": [{"name": "own"}]}});
+        let spec = json!({"nodeName": "n", "containers": [container], "resourceClaims": claims});
+        let status = json!({"phase": "Running", "startTime": format!("2026-01-01T00:00:0{second}Z")});
+        from_value(json!({"metadata": {"name": name}, "spec": spec, "status": status})).unwrap()
+    };
+    let claim = |name: &str, pods: &[&str]| {
+        let result = json!({"request": "gpu", "driver": "gpudra.dev", "pool": "n/gpudra", "device": name});
+        let users = Vec::from_iter(pods.iter().map(|pod| json!({"resource": "pods", "name": pod, "uid": pod})));
+        let status = json!({"allocation": {"devices": {"results": [result]}}, "reservedFor": users});
+        (name.to_owned(), from_value(json!({"spec": {}, "status": status})).unwrap())
+    };
+    let case = Case {
+        pod: pod("asked", start_second),
+        events: Vec::new(),
+        claims: [claim("shared", &["other", "asked"]), claim("own", &["asked"])].into(),
+        templates: Default::default(),
+        classes: Vec::new(),
+        nodes: None,
+    };
+    let snapshot = Snapshot { slices: Vec::new(), claims: Ok(Vec::new()), events: Vec::new(), drivers: None };
+    let neighbours = vec![pod("asked", start_second), pod("other", 5)];
+    Inquiry { version: Some(version), neighbours, ..Inquiry::new(&case, &snapshot) }.explain()
+}
+
+#[test]
+fn only_a_later_pod_with_a_shared_claim_before_another_meets_the_kubelets_fault() {
+    let (faulty, mended) = (Version::new(1, 34, 3), Version::new(1, 34, 4));
+    for second in [5, 6] {
+        assert_says(explain_sharer(["shared", "own"], second, faulty), Cause::KubeletFault, "shared with other");
+    }
+    assert_eq!(explain_sharer(["shared", "own"], 6, Version::new(1, 35, 0)).cause, Cause::KubeletFault);
+    assert_eq!(explain_sharer(["shared", "own"], 4, faulty).cause, Cause::HasGpu);
+    assert_eq!(explain_sharer(["own", "shared"], 6, faulty).cause, Cause::HasGpu);
+    assert_eq!(explain_sharer(["shared", "own"], 6, mended).cause, Cause::HasGpu);
 }
 
 #[test]

@@ -29,7 +29,7 @@ pub(super) fn before_any_device(case: &Case) -> Option<Explanation> {
     let verdict = case.verdict()?;
     if verdict.contains(MISCOUNTED_ALLOCATIONS) {
         let message = format!("The scheduler {}", SchedulerFault::FAILS_ON_A_SHARED_CHANNEL);
-        return Some(Cause::NotAboutGpus.says(message, "Upgrade Kubernetes to 1.35.6, 1.36.2 or later"));
+        return Some(Cause::SchedulerFault.says(message, "Upgrade Kubernetes to 1.35.6, 1.36.2 or later"));
     }
     exceeded_quota(verdict)
 }

@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, env, fs};
 
 use gpudra_tests::{
-    Driver, Machine, allow_admin_access, daemon, items,
+    Driver, Machine, allow_admin_access, daemon, helm_template, items,
     kubectl::{self, kubectl},
     repository, request_of, restart_with_gates, run, text, tool, wait_until,
 };
@@ -67,10 +67,8 @@ fn no_request_crashes_the_scheduler_under_any_gates() {
 
 /// Gives their names.
 fn install_classes() -> Vec<String> {
-    let mut helm = tool("helm");
-    helm.args(["template", "deploy/helm/gpudra", "--kube-version", "1.34.3", "-s", "templates/deviceclasses.yaml"]);
-    helm.args(["--set", "dialect={nvidia,amd,intel},migClasses={3g.20gb}"]).current_dir(repository());
-    let applied = kubectl::apply(&run(&mut helm, "").ok()).json();
+    let classes = helm_template("deviceclasses", "dialect={nvidia,amd,intel},migClasses={3g.20gb}");
+    let applied = kubectl::apply(&classes).json();
     items(&applied["items"]).map(|class| text(&class["metadata"]["name"]).to_owned()).collect()
 }
 

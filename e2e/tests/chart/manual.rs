@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink, path::Path};
 
-use gpudra_e2e::{NAMESPACE, NODE, Pod, Release};
+use gpudra_e2e::{NAMESPACE, NODE, Pod, Release, code_blocks};
 use gpudra_tests::{Machine, Output, binary, kubectl::kubectl, repository, run, text, tool, wait_until};
 use serde_json::json;
 
@@ -10,11 +10,8 @@ use serde_json::json;
 const NOT_FOR_A_CLUSTER: [&str; 6] = ["cargo ", "make ", "kubectl krew ", "PROPTEST_", "GPUDRA_TEST_", "GPUDRA_MODEL_"];
 
 fn blocks(page: &str, language: &str) -> Vec<String> {
-    let page = fs::read_to_string(repository().join(page)).unwrap();
-    page.split(&format!("```{language}\n"))
-        .skip(1)
-        .map(|rest| rest.split("```").next().unwrap().replace("\\\n", ""))
-        .collect()
+    let wanted = code_blocks(page).into_iter().filter(|(own, _)| own == language);
+    wanted.map(|(_, text)| text.replace("\\\n", "")).collect()
 }
 
 /// With the plugin on the `PATH`.

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, fs, os::unix::fs::symlink, path::PathBuf, thread};
 
-use gpudra_e2e::{NODE, Release};
+use gpudra_e2e::{NODE, Release, code_blocks};
 use gpudra_tests::{Output, binary, kubectl::kubectl, repository, run, tool, wait_until};
 
 const PUBLISHED_CHART: &str = "oci://REGISTRY/charts/gpudra";
@@ -22,9 +22,7 @@ pub(crate) struct Guide {
 
 impl Guide {
     pub(crate) fn open(page: &str, release: Release) -> Self {
-        let page = fs::read_to_string(repository().join("docs/guides").join(page)).unwrap();
-        let fenced = page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap());
-        let blocks = fenced.map(|(language, text)| (language.to_owned(), text.to_owned())).collect();
+        let blocks = code_blocks(&format!("docs/guides/{page}")).into();
 
         let folder = release.machine.root.with_file_name("reader");
         fs::create_dir(&folder).unwrap();

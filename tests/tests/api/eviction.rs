@@ -3,9 +3,9 @@
 use gpudra_tests::{
     Driver, Machine, Workload, assert_contains, binary, items,
     kubectl::{self, kubectl},
-    repository, run, text, tool, wait_until,
+    one_of, repository, run, text, tool, wait_until,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 /// A card that serves any vendor's test, and starts no worker.
 const ONE_AMD: &str = r#"
@@ -16,10 +16,6 @@ gpus:
     memoryMiB: 65520
     amd: {gfxTargetVersion: 90010, computeUnits: 104, simdsPerUnit: 4}
 "#;
-
-fn one_of(class: &str) -> Value {
-    json!({"requests": [{"name": "gpu", "exactly": {"deviceClassName": class}}]})
-}
 
 /// A namespace with the chart's Leases. Tests that run side by side each have their own.
 fn make_leases(namespace: &str, count: usize) {
@@ -55,7 +51,7 @@ fn of_twenty_sick_nodes_no_more_than_the_cap_evict_and_the_turn_passes_on_after_
     const CAP: usize = 3;
     make_leases("capped", CAP);
     let drivers: Vec<_> = (0..20).map(|_| start(ONE_AMD, "capped", "health: {repair: evict}")).collect();
-    let pods: Vec<_> = drivers.iter().map(|driver| driver.place(&one_of("amd.gpudra.dev"))).collect();
+    let pods: Vec<_> = drivers.iter().map(|driver| driver.place(&one_of("amd", ""))).collect();
     for (driver, pod) in drivers.iter().zip(&pods) {
         driver.prepare(&pod.claim).unwrap();
     }
@@ -84,7 +80,7 @@ fn of_twenty_sick_nodes_no_more_than_the_cap_evict_and_the_turn_passes_on_after_
 fn a_pod_is_told_and_evicted_as_its_budget_allows_and_never_for_a_fault_of_the_fabric() {
     make_leases("budgeted", 1);
     let driver = start("dgx-h100", "budgeted", "health: {evict: true}");
-    let [guarded, on_fabric] = [(); 2].map(|()| driver.place(&one_of("nvidia.gpudra.dev")));
+    let [guarded, on_fabric] = [(); 2].map(|()| driver.place(&one_of("nvidia", "")));
     let card_of = |pod: &Workload| format!("{}:00.0", &pod.devices[0][9..11]);
     let name = &guarded.claim.name;
     let running = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
@@ -116,7 +112,7 @@ fn a_pod_is_told_and_evicted_as_its_budget_allows_and_never_for_a_fault_of_the_f
 #[ignore = "needs a cluster: make test"]
 fn a_node_that_has_no_lease_says_so_and_evicts_nobody() {
     let driver = start(ONE_AMD, "without-leases", "health: {evict: true}");
-    let pod = driver.place(&one_of("amd.gpudra.dev"));
+    let pod = driver.place(&one_of("amd", ""));
     driver.machine.sim("fault", &["03:00.0", "ecc"]);
     driver.wait_for_readyz(503, &["EvictionImpossible", &pod.claim.name]);
     assert!(!is_evicted(&pod));

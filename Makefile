@@ -42,7 +42,7 @@ release:
 publish:
 	@DIST='$(DIST)' scripts/release/publish
 
-BENCHMARKS = node memory isolation faults soak fleet scheduler packing pods channels jobs
+BENCHMARKS = node memory isolation faults soak fleet scheduler packing pods channels jobs jobs-fast-scheduler jobs-fast-cluster
 # The parts of the cluster that each needs. `pods` and `channels` need all.
 UP_TO_node = api
 UP_TO_memory = api
@@ -53,10 +53,15 @@ UP_TO_fleet = control-plane
 UP_TO_scheduler = control-plane
 UP_TO_packing = control-plane
 UP_TO_jobs = control-plane
+# The same benchmark runs at three limits on the request rates of the scheduler and the controllers.
+RAISED_jobs = none
+RAISED_jobs-fast-scheduler = scheduler
+program_of = $(firstword $(subst -, ,$1))
 # Those that offer partitions on demand.
 WITH_COUNTERS = memory isolation fleet scheduler packing
 define run_benchmark
-	UP_TO=$(UP_TO_$1) GATES=$(if $(filter $1,$(WITH_COUNTERS)),$(COUNTER_GATES)) scripts/with-cluster gpudra-bench $1 $2
+	UP_TO=$(UP_TO_$(program_of)) RAISED=$(RAISED_$1) GATES=$(if $(filter $1,$(WITH_COUNTERS)),$(COUNTER_GATES)) \
+	  scripts/with-cluster gpudra-bench $(program_of) $2
 
 endef
 
@@ -66,7 +71,7 @@ bench: ready-for-test
 	$(foreach name,$(or $(ONLY),$(BENCHMARKS)),$(call run_benchmark,$(name)))
 
 test-bench: ready-for-test
-	$(foreach name,$(BENCHMARKS),$(call run_benchmark,$(name),--short))
+	$(foreach name,$(filter-out jobs-%,$(BENCHMARKS)),$(call run_benchmark,$(name),--short))
 
 # It leaves a dist/ of your own alone.
 PART_OF_TEST = $(MAKE) --no-print-directory --old-file ready-for-test KERNELS=debian PLATFORMS=native DIST=$(GPUDRA_CHECK_TARGET)/dist

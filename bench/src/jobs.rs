@@ -1,4 +1,6 @@
-//! From a job's creation until the real scheduler has placed all its pods and each is prepared, with one shared channel.
+//! From a job's creation until the real scheduler has placed all its pods and each is prepared.
+//!
+//! The real controllers make the Job's pods and their claims, and the benchmark stands in for the kubelets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,12 +14,22 @@ use serde_json::{Value, json};
 
 use crate::{
     api::Api,
-    figures::{header, median, seconds},
+    figures::{header, median, seconds, worst},
     workloads::{self, CLAIMS, PODS},
 };
 
+const JOBS: &str = "/apis/batch/v1/namespaces/default/jobs";
+const TEMPLATES: &str = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaimtemplates";
 const GPUS_OF_A_NODE: usize = 4;
 const CLIQUE_LABEL: &str = "nvidia.com/gpu.clique";
+
+/// In seconds.
+#[derive(Clone, Copy)]
+struct Start {
+    whole: f64,
+    /// All its prepares, one after another. Real nodes would make theirs at the same time.
+    in_gpudra: f64,
+}
 
 /// Each pod has one GPU, and all run on one clique that is just large enough for the larger job.
 pub(crate) fn run(sizes: [usize; 2], rounds: usize) {
@@ -25,18 +37,28 @@ pub(crate) fn run(sizes: [usize; 2], rounds: usize) {
     for template in ["deviceclasses", "channels"] {
         kubectl::apply(&helm_template(template, "imex.channels=8")).ok();
     }
-    let fleet = start_fleet(sizes[1].div_ceil(GPUS_OF_A_NODE));
-
-    let mut times = [Vec::new(), Vec::new()];
-    for round in 0..rounds {
-        for (size, times) in sizes.into_iter().zip(&mut times) {
-            times.push(time_job(&api, &fleet, &format!("job-{size}-{round}"), size));
-        }
-    }
-    let [small, large] = times.map(median);
+    let one_gpu = json!({"spec": {"devices": request_of("nvidia.gpudra.dev", &json!({}))}});
+    api.call(Method::POST, TEMPLATES, &json!({"metadata": {"name": "gpu"}, "spec": one_gpu}));
     let [few, many] = sizes;
-    header(&[&format!("Median of {rounds}"), &format!("{few} pods"), &format!("{many} pods"), "Ratio", "Target"]);
-    println!("| A job with a channel | {small:.2} s | {large:.2} s | {:.1} × | {} × |", large / small, many / few);
+    let fleet = start_fleet(many.div_ceil(GPUS_OF_A_NODE));
+
+    let time_both = |name: &str, has_channel| {
+        sizes.map(|size| time_job(&api, &fleet, &format!("{name}-{size}"), size, has_channel))
+    };
+    // Without a channel, no pod waits for another and the times hardly vary.
+    let without = [time_both("without", false)];
+    let with_channel = Vec::from_iter((0..rounds).map(|round| time_both(&format!("round-{round}"), true)));
+
+    header(&["Medians", "Runs", &format!("{few} pods"), &format!("{many} pods"), "Ratio", &format!("Worst of {many}")]);
+    print_row("A Job with a channel", &with_channel, |start| start.whole);
+    print_row("Of that, in gpudra", &with_channel, |start| start.in_gpudra);
+    print_row("A Job without a channel", &without, |start| start.whole);
+}
+
+fn print_row(title: &str, rounds: &[[Start; 2]], time_of: fn(Start) -> f64) {
+    let times = |size: usize| rounds.iter().map(move |round| time_of(round[size]));
+    let (small, large, longest) = (median(times(0)), median(times(1)), worst(times(1)));
+    println!("| {title} | {} | {small:.2} s | {large:.2} s | {:.1} × | {longest:.1} s |", rounds.len(), large / small);
 }
 
 /// By the names of their nodes.
@@ -58,52 +80,73 @@ fn start_fleet(size: usize) -> BTreeMap<String, Driver> {
     fleet
 }
 
-fn time_job(api: &Api, fleet: &BTreeMap<String, Driver>, name: &str, size: usize) -> f64 {
+fn time_job(api: &Api, fleet: &BTreeMap<String, Driver>, name: &str, size: usize, has_channel: bool) -> Start {
     let mut changes = api.watch(PODS);
     let mut prepared = Vec::new();
-    let time = seconds(|| {
-        let channel = create_claim(api, name, "channel.gpudra.dev");
-        let mut waiting = BTreeMap::new();
-        for index in 0..size {
-            let gpu = create_claim(api, &format!("{name}-{index}"), "nvidia.gpudra.dev");
-            api.call(Method::POST, PODS, &pod(&gpu.name, name));
-            waiting.insert(gpu.name.clone(), gpu);
-        }
-        // The kubelet prepares a shared claim once on each node.
-        let mut with_channel = BTreeSet::new();
-        while !waiting.is_empty() {
+    let mut in_gpudra = 0.0;
+    let whole = seconds(|| {
+        let channel = has_channel.then(|| create_channel_claim(api, name));
+        api.call(Method::POST, JOBS, &job(name, size, has_channel));
+        let (mut placed, mut nodes) = (BTreeSet::new(), BTreeSet::new());
+        while placed.len() < size {
             let pod = changes.next().unwrap()["object"].take();
             let Some(driver) = pod["spec"]["nodeName"].as_str().map(|node| &fleet[node]) else { continue };
-            let Some(gpu) = waiting.remove(text(&pod["metadata"]["name"])) else { continue };
-            let claims = [gpu].into_iter().chain(with_channel.insert(&driver.node).then(|| channel.clone()));
+            let is_new = pod["metadata"]["labels"]["job"] == name && placed.insert(pod["metadata"]["uid"].to_string());
+            if !is_new {
+                continue;
+            }
+            let gpu_claim = text(&pod["status"]["resourceClaimStatuses"][0]["resourceClaimName"]);
+            let mut claims = vec![reference_to(&api.get(&format!("{CLAIMS}/{gpu_claim}")))];
+            // The kubelet prepares a shared claim once on each node.
+            if nodes.insert(&driver.node) {
+                claims.extend(channel.clone());
+            }
             for claim in claims {
-                driver.prepare(&claim).unwrap();
+                in_gpudra += seconds(|| drop(driver.prepare(&claim).unwrap()));
                 prepared.push((driver, claim));
             }
         }
     });
-    assert_eq!(items(&api.get(&format!("{CLAIMS}/{name}"))["status"]["reservedFor"]).count(), size);
+    if has_channel {
+        assert_eq!(items(&api.get(&format!("{CLAIMS}/{name}"))["status"]["reservedFor"]).count(), size);
+    }
+
     for (driver, claim) in prepared {
         driver.unprepare(&claim).unwrap();
     }
+    api.delete(&format!("{JOBS}/{name}?propagationPolicy=Background"));
+    // The pods come first, because a pod that outlives its claim gets a new one.
+    api.delete(PODS);
+    wait_until("the pods' end", || items(&api.get(&format!("{PODS}?limit=1"))["items"]).count(), |&left| left == 0);
     workloads::delete_all(api);
-    time
+    Start { whole, in_gpudra }
 }
 
-fn create_claim(api: &Api, name: &str, class: &str) -> Claim {
-    let claim = json!({"metadata": {"name": name}, "spec": {"devices": request_of(class, &json!({}))}});
-    let uid = text(&api.call(Method::POST, CLAIMS, &claim)["metadata"]["uid"]).into();
-    Claim { namespace: "default".into(), name: name.into(), uid }
+fn create_channel_claim(api: &Api, name: &str) -> Claim {
+    let spec = json!({"devices": request_of("channel.gpudra.dev", &json!({}))});
+    reference_to(&api.call(Method::POST, CLAIMS, &json!({"metadata": {"name": name}, "spec": spec})))
 }
 
-/// Its own claim has its name, and the channel's claim has the job's.
-fn pod(name: &str, job: &str) -> Value {
-    let together = json!({"topologyKey": CLIQUE_LABEL, "labelSelector": {"matchLabels": {"job": job}}});
-    json!({"metadata": {"name": name, "labels": {"job": job}}, "spec": {
+fn reference_to(claim: &Value) -> Claim {
+    let field = |name: &str| text(&claim["metadata"][name]).to_owned();
+    Claim { namespace: field("namespace"), name: field("name"), uid: field("uid") }
+}
+
+/// It is built like `examples/nvlink/job.yaml`. The channel's claim has the job's name.
+fn job(name: &str, size: usize, has_channel: bool) -> Value {
+    let mut claims = vec![json!({"name": "gpu", "resourceClaimTemplateName": "gpu"})];
+    if has_channel {
+        claims.push(json!({"name": "channel", "resourceClaimName": name}));
+    }
+    let together = json!({"topologyKey": CLIQUE_LABEL, "labelSelector": {"matchLabels": {"job": name}}});
+    let pod = json!({"metadata": {"labels": {"job": name}}, "spec": {
+        "restartPolicy": "Never",
         "tolerations": [{"operator": "Exists"}],
         "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [together]}},
         "containers": [{"name": "main", "image": "none"}],
-        "resourceClaims": [{"name": "gpu", "resourceClaimName": name}, {"name": "channel", "resourceClaimName": job}],
+        "resourceClaims": claims,
         "terminationGracePeriodSeconds": 0,
-    }})
+    }});
+    let spec = json!({"completionMode": "Indexed", "completions": size, "parallelism": size, "template": pod});
+    json!({"metadata": {"name": name}, "spec": spec})
 }

@@ -76,6 +76,6 @@ fn main() {
         Benchmark::Packing => packing::run(size(100, 1)),
         Benchmark::Pods => pods::run(size(20, 1)),
         Benchmark::Channels => pods::with_channels(size(20, 1)),
-        Benchmark::Jobs => jobs::run([size(18, 2), size(180, 4)], size(3, 1)),
+        Benchmark::Jobs => jobs::run([size(18, 2), size(180, 4)], size(5, 1)),
     }
 }

@@ -39,7 +39,9 @@ fn cure_for_missing_class(case: &Case, name: &str) -> String {
     if let Some(vendor) = Dialect::of_driver(&name.replace("mig.", "gpu.")).and_then(Dialect::vendor) {
         return format!("Add {vendor} to gpudra's Helm value dialect");
     }
-    let names: Vec<_> = case.classes.iter().filter_map(|class| class.metadata.name.as_deref()).collect();
+    let names = case.classes.iter().filter_map(|class| class.metadata.name.as_deref());
+    // Only a monitoring pod can use the admin pool's class.
+    let names: Vec<_> = names.filter(|&name| name != Pool::Admin.driver_name()).collect();
     if names.is_empty() {
         "Install gpudra's chart, which brings the classes".into()
     } else {

@@ -1,7 +1,7 @@
 //! What a waiting pod asks the scheduler for, in one shape for claims, prioritized lists and resource limits.
 
 use gpudra_controller::results_of;
-use gpudra_model::Vendor;
+use gpudra_model::{DRIVER_NAME, Pool, Vendor};
 use k8s_openapi::api::resource::v1::{
     DeviceClaim, DeviceClass, DeviceConstraint, DeviceRequest, DeviceSubRequest, ExactDeviceRequest, ResourceClaim,
 };
@@ -9,7 +9,7 @@ use k8s_openapi::api::resource::v1::{
 use super::{
     case::Case,
     classes::{CLASS_AS_RESOURCE, class_for_limit, class_named},
-    explanation::{Cause, OrExplained, asks_for_none},
+    explanation::{Cause, Explanation, OrExplained, asks_for_none},
 };
 use crate::catalog::{Amounts, amount};
 
@@ -38,7 +38,9 @@ pub(super) fn check_limits(case: &Case, claims: &[&ResourceClaim]) -> OrExplaine
     match limits.iter().find(|(resource, _)| resource.contains("/gpumem") || resource.ends_with("/gpucores")) {
         Some((resource, _)) => {
             let message = format!("No DeviceClass serves the limit {resource}, which is HAMi's");
-            Err(Cause::NoSuchClass.says(message, "Rewrite the manifest with `kubectl gpu convert -f FILE`"))
+            let explanation =
+                Cause::NoSuchClass.says(message, "Rewrite the manifest with `kubectl gpu convert -f FILE`");
+            Err(beside_claims(explanation, claims))
         }
         None => Ok(()),
     }
@@ -54,11 +56,23 @@ pub(super) fn unallocated<'a>(case: &'a Case, claims: &[&'a ResourceClaim]) -> O
         }
     }
     for (resource, count) in gpu_limits(case) {
-        let class = class_for_limit(case, resource)?;
+        let class = class_for_limit(case, resource).map_err(|explanation| beside_claims(explanation, claims))?;
         let spec = DeviceSubRequest { name: resource.into(), count: count.try_into().ok(), ..Default::default() };
         requests.push(vec![Alternative { class, spec, has_admin_access: false, constraints: Vec::new() }]);
     }
     Ok(requests)
+}
+
+/// `explanation` says why a limit is not served. If the pod claims a GPU too, that limit is left over from a conversion.
+fn beside_claims(explanation: Explanation, claims: &[&ResourceClaim]) -> Explanation {
+    let requests = claims.iter().flat_map(|claim| &claim.spec.devices).flat_map(|it| it.requests.iter().flatten());
+    let mut classes = requests.filter_map(|request| Some(request.exactly.as_ref()?.device_class_name.as_str()));
+    if !classes.any(|class| class.ends_with(DRIVER_NAME) && class != Pool::Channels.driver_name()) {
+        return explanation;
+    }
+    let cure = "The pod claims a GPU already, so remove its limits for GPUs. If `kubectl apply` has left them there, use \
+                `kubectl replace`";
+    explanation.cause.says(explanation.message, cure)
 }
 
 /// The GPUs that the pod's containers ask for in `resources.limits`, by resource and count.

@@ -79,6 +79,40 @@ fn a_scheduler_that_fails_on_a_shared_channel_is_named() {
     assert_says(super::verdict::before_any_device(&case).unwrap(), Cause::SchedulerFault, "kubernetes#139016");
 }
 
+/// A waiting pod with a claim for `class` and with `limits`, on a cluster where no class serves a limit.
+fn cure_for_claim_and_limits(class: &str, limits: &Value) -> String {
+    let container = json!({"name": "main", "resources": {"limits": limits}});
+    let spec = json!({"containers": [container], "resourceClaims": [{"name": "gpu", "resourceClaimName": "claim"}]});
+    let claim = json!({"spec": {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": class}}]}}});
+    let classes = ["admin.gpudra.dev", "channel.gpudra.dev", "gpu.gpudra.dev", "nic"];
+    let case = Case {
+        pod: from_value(json!({"spec": spec})).unwrap(),
+        events: Vec::new(),
+        claims: [("claim".into(), from_value(claim).unwrap())].into(),
+        templates: Default::default(),
+        classes: classes.map(|name| from_value(json!({"metadata": {"name": name}, "spec": {}})).unwrap()).into(),
+        nodes: None,
+    };
+    let snapshot = Snapshot { slices: Vec::new(), claims: Ok(Vec::new()), events: Vec::new(), drivers: None };
+    Inquiry::new(&case, &snapshot).explain().cure
+}
+
+#[test]
+fn a_limit_is_taken_for_a_leftover_only_beside_a_claim_for_a_gpu() {
+    for limits in [json!({"nvidia.com/gpu": "1"}), json!({"nvidia.com/gpu": "1", "nvidia.com/gpumem": "3000"})] {
+        for (class, is_left_over) in [("gpu.gpudra.dev", true), ("channel.gpudra.dev", false), ("nic", false)] {
+            let cure = cure_for_claim_and_limits(class, &limits);
+            assert_eq!(cure.contains("remove its limits"), is_left_over, "{class}: {cure}");
+        }
+    }
+}
+
+#[test]
+fn the_class_for_monitoring_is_not_offered_in_place_of_a_missing_one() {
+    let cure = cure_for_claim_and_limits("typo", &json!({}));
+    assert!(cure.contains("gpu.gpudra.dev") && !cure.contains("admin"), "{cure}");
+}
+
 /// Two pods on one node list the claims in this order and share `shared`. The other pod started at second 5.
 fn explain_sharer(order: [&str; 2], start_second: u8, version: Version) -> Explanation {
     let pod = |name: &str, second: u8| {

@@ -96,6 +96,12 @@ pub struct ClusterArgs {
     /// The kubeconfig's context to use
     #[arg(long, env = "GPUDRA_CONTEXT", value_name = "NAME")]
     pub context: Option<String>,
+    /// The user to impersonate
+    #[arg(long = "as", env = "GPUDRA_AS", value_name = "USER")]
+    pub(crate) as_user: Option<String>,
+    /// A group to impersonate; repeat the flag for several
+    #[arg(long = "as-group", env = "GPUDRA_AS_GROUP", value_name = "GROUP", requires = "as_user")]
+    pub(crate) as_groups: Vec<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -34,6 +34,10 @@ pub async fn connect(args: &ClusterArgs) -> Result<Client> {
             (None, Some(_)) => Config::from_kubeconfig(&options).await?,
             (None, None) => Config::infer().await?,
         };
+        if let Some(user) = &args.as_user {
+            config.auth_info.impersonate = Some(user.clone());
+            config.auth_info.impersonate_groups = Some(args.as_groups.clone());
+        }
         config.headers.push(("user-agent".parse()?, concat!("gpudra/", env!("CARGO_PKG_VERSION")).parse()?));
         if config.proxy_url.is_some() { Ok(Client::try_from(config)?) } else { direct_client(&config) }
     };

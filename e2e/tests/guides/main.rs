@@ -6,9 +6,9 @@ use std::{env, fs, path::Path};
 
 use gpudra_e2e::{NAMESPACE, NODE, Pod, Release, Tenant, create_privileged_namespace};
 use gpudra_tests::{
-    Background, Machine, assert_contains, eventually,
+    Background, Machine, assert_contains, binary, eventually,
     kubectl::{self, kubectl},
-    repository, text, tool, wait_until,
+    repository, run, text, tool, wait_until,
 };
 use serde_json::{Value, json};
 
@@ -133,6 +133,8 @@ fn sharing_a_cluster_between_teams() {
     eventually("the role", || kubectl("-n vision --as someone --as-group vision auth can-i create pods").result());
     guide.run("kind: Deployment");
     guide.see("gpu why");
+    let why = ["why", "deployment/trial", "--namespace", "vision", "--as", "someone"];
+    assert_contains(&run(binary("kubectl-gpu").args(why), "").error(), &["someone", "forbidden"]);
     guide.run("kubectl delete");
 }
 

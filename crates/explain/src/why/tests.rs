@@ -2,10 +2,23 @@
 
 use gpudra_controller::pods_of;
 use gpudra_model::Version;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, from_value, json};
 
 use super::{Case, Cause, Explanation, Inquiry};
 use crate::snapshot::Snapshot;
+
+/// A pod that has no claims, on a cluster that has no classes.
+fn case_of(pod: Pod) -> Case {
+    Case {
+        pod,
+        events: Vec::new(),
+        claims: Default::default(),
+        templates: Default::default(),
+        classes: Vec::new(),
+        nodes: None,
+    }
+}
 
 /// A pod with a claim for `devices`, beside one slice with one device, in a pool that should have `slice_count`.
 fn explain(devices: &Value, slice_count: i64, minor_version: u32) -> Explanation {
@@ -17,12 +30,9 @@ fn explain(devices: &Value, slice_count: i64, minor_version: u32) -> Explanation
 
     let pod_spec = json!({"containers": [], "resourceClaims": [{"name": "gpu", "resourceClaimName": "claim"}]});
     let case = Case {
-        pod: from_value(json!({"spec": pod_spec})).unwrap(),
-        events: Vec::new(),
         claims: [("claim".into(), from_value(json!({"spec": {"devices": devices}})).unwrap())].into(),
-        templates: Default::default(),
         classes: vec![from_value(json!({"metadata": {"name": "any"}, "spec": {}})).unwrap()],
-        nodes: None,
+        ..case_of(from_value(json!({"spec": pod_spec})).unwrap())
     };
     Inquiry { version: Some(Version::new(1, minor_version, 0)), ..Inquiry::new(&case, &snapshot) }.explain()
 }
@@ -68,14 +78,7 @@ fn a_scheduler_that_fails_on_a_shared_channel_is_named() {
     let message = "running Score plugins: plugin \"DynamicResources\" failed with: number of allocations 1 is smaller \
                    than number of claims 2";
     let condition = json!({"type": "PodScheduled", "status": "False", "message": message});
-    let case = Case {
-        pod: from_value(json!({"status": {"conditions": [condition]}})).unwrap(),
-        events: Vec::new(),
-        claims: Default::default(),
-        templates: Default::default(),
-        classes: Vec::new(),
-        nodes: None,
-    };
+    let case = case_of(from_value(json!({"status": {"conditions": [condition]}})).unwrap());
     assert_says(super::verdict::before_any_device(&case).unwrap(), Cause::SchedulerFault, "kubernetes#139016");
 }
 
@@ -86,12 +89,9 @@ fn cure_for_claim_and_limits(class: &str, limits: &Value) -> String {
     let claim = json!({"spec": {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": class}}]}}});
     let classes = ["admin.gpudra.dev", "channel.gpudra.dev", "gpu.gpudra.dev", "nic"];
     let case = Case {
-        pod: from_value(json!({"spec": spec})).unwrap(),
-        events: Vec::new(),
         claims: [("claim".into(), from_value(claim).unwrap())].into(),
-        templates: Default::default(),
         classes: classes.map(|name| from_value(json!({"metadata": {"name": name}, "spec": {}})).unwrap()).into(),
-        nodes: None,
+        ..case_of(from_value(json!({"spec": spec})).unwrap())
     };
     let snapshot = Snapshot { slices: Vec::new(), claims: Ok(Vec::new()), events: Vec::new(), drivers: None };
     Inquiry::new(&case, &snapshot).explain().cure
@@ -129,12 +129,8 @@ fn explain_sharer(order: [&str; 2], start_second: u8, version: Version) -> Expla
         (name.to_owned(), from_value(json!({"spec": {}, "status": status})).unwrap())
     };
     let case = Case {
-        pod: pod("asked", start_second),
-        events: Vec::new(),
         claims: [claim("shared", &["other", "asked"]), claim("own", &["asked"])].into(),
-        templates: Default::default(),
-        classes: Vec::new(),
-        nodes: None,
+        ..case_of(pod("asked", start_second))
     };
     let snapshot = Snapshot { slices: Vec::new(), claims: Ok(Vec::new()), events: Vec::new(), drivers: None };
     let neighbours = vec![pod("asked", start_second), pod("other", 5)];

@@ -45,7 +45,8 @@ pub(crate) fn run(sizes: [usize; 2], rounds: usize) {
     let time_both = |name: &str, has_channel| {
         sizes.map(|size| time_job(&api, &fleet, &format!("{name}-{size}"), size, has_channel))
     };
-    // Without a channel, no pod waits for another and the times hardly vary.
+    // Without a channel no updates conflict, so one run serves. Only its small job finds the controllers' allowance for
+    // a burst of requests unspent, so that job's time cannot be compared with the later ones.
     let without = [time_both("without", false)];
     let with_channel = Vec::from_iter((0..rounds).map(|round| time_both(&format!("round-{round}"), true)));
 
